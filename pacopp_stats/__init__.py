@@ -1,0 +1,1 @@
+"""Prediction intervals for rewards under a new policy, with a PAC guarantee."""

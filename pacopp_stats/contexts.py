@@ -1,0 +1,28 @@
+"""One context as a plain array, for the layers that search, check and describe regions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacopp_stats.arrays import Array, Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """A named column: numbers, days since 1970 if `dated`, or codes into `levels`."""
+
+    name: str
+    values: Array
+    levels: tuple[object, ...] | None = None
+    dated: bool = False
+
+    def take(self, rows: Selection) -> "Context":
+        return replace(self, values=self.values[rows])
+
+    def show(self, value: float) -> str:
+        """One of the values, as the user would write it."""
+        if self.levels is not None:
+            return repr(self.levels[int(value)])
+        if self.dated:
+            return str(np.datetime64(round(value), "D"))
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

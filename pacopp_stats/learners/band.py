@@ -1,0 +1,40 @@
+"""What every learner takes and gives."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that a band is fitted on, all with positive weight. There may be none."""
+
+    x: Matrix
+    y: FloatArray
+    weights: FloatArray
+    # The quantiles to fit, lower then upper; None leaves that side open.
+    levels: tuple[float | None, float | None]
+    # The whole log's contexts, which settle what `x` leaves open, such as a level that it lacks.
+    population: Matrix
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """Closed intervals, in order of row and then of position. Every row has at least one."""
+
+    row: IntArray
+    lower: FloatArray
+    upper: FloatArray
+
+
+class Band(Protocol):
+    """Nested sets of rewards: at each threshold, those that score no more than it."""
+
+    def score(self, x: Matrix, y: FloatArray) -> FloatArray: ...
+
+    def sets(self, x: Matrix, threshold: FloatArray) -> Pieces:
+        """The set at each row's threshold. Where it is empty, the one piece has lower >= upper."""
