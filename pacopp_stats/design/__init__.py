@@ -1,0 +1,31 @@
+"""Frames and formulas in, clean columns and design matrices out. The only user of patsy."""
+
+from pacopp_stats.design.columns import Columns, Schema, as_context, read_columns
+from pacopp_stats.design.formula import Formula, parse_behavior, parse_formula
+from pacopp_stats.design.frames import as_frame
+from pacopp_stats.design.kinds import Role
+from pacopp_stats.design.labels import find_label
+from pacopp_stats.design.limits import MAX_CELLS, MAX_COLUMNS, MAX_LEVELS
+from pacopp_stats.design.matrices import Design
+from pacopp_stats.design.scope import caller_scope
+from pacopp_stats.design.terms import Terms, evaluate_reward
+
+__all__ = [
+    "MAX_CELLS",
+    "MAX_COLUMNS",
+    "MAX_LEVELS",
+    "Columns",
+    "Design",
+    "Formula",
+    "Role",
+    "Schema",
+    "Terms",
+    "as_context",
+    "as_frame",
+    "caller_scope",
+    "evaluate_reward",
+    "find_label",
+    "parse_behavior",
+    "parse_formula",
+    "read_columns",
+]

@@ -1,0 +1,31 @@
+"""The stated limits on a design, checked before anything large is allocated."""
+
+from pacopp_stats.errors import DataError, FormulaError
+
+MAX_COLUMNS = 1_000
+MAX_LEVELS = 1_000
+# Rows times columns: 16 GB.
+MAX_CELLS = 2_000_000_000
+# Factors in one interaction. The work of choosing its contrasts doubles with each.
+MAX_ORDER = 8
+# Up to this many distinct values, a column could well be a list of labels.
+FEW_VALUES = 20
+
+
+def check_width(what: str, width: int) -> None:
+    """Refuse more design columns than the limit."""
+    if width > MAX_COLUMNS:
+        raise FormulaError(
+            f"{what} would need at least {width:,} design columns, and the limit is "
+            f"{MAX_COLUMNS:,}. Use fewer terms, interactions, knots or levels."
+        )
+
+
+def too_many_levels(name: str, count: int, example: object) -> DataError:
+    """The error for a context with too many labels to give each a coefficient."""
+    return DataError(
+        f"{name!r} has at least {count:,} different labels, such as {example!r}, so it looks like "
+        f"an identifier. A context may have at most {MAX_LEVELS:,} labels, with two rows or more "
+        "for each on average. Leave it out, merge its labels, or, if it marks dependent rows, "
+        "pass it as cluster=."
+    )

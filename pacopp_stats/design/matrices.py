@@ -1,0 +1,258 @@
+"""Design matrices, with patsy's columns and names, filled from plain data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from patsy import Term as PatsyTerm
+from patsy import Treatment
+from patsy.contrasts import code_contrast_matrix
+from patsy.redundancy import pick_contrasts_for_term
+
+from pacopp_stats.arrays import Array, BoolArray, FloatArray, IntArray, Matrix
+from pacopp_stats.design import limits
+from pacopp_stats.design.expressions import Expression
+from pacopp_stats.design.factors import Coded, check_row_by_row, codes_among, compute
+from pacopp_stats.design.labels import find_labels, plain_label
+from pacopp_stats.design.portable import load_expression, save_expression
+from pacopp_stats.design.syntax import Term
+from pacopp_stats.design.terms import Terms
+from pacopp_stats.design.transforms import State
+from pacopp_stats.errors import DataError, FormulaError, PacoppError, counted, listing
+
+# Adjacent columns: the product of some factors, each with its contrasts (columns by levels) if it
+# has levels.
+Block: TypeAlias = tuple[tuple[str, FloatArray | None], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """An expression with what it learnt from the log. `width` counts its levels or columns."""
+
+    expression: Expression
+    states: dict[str, State]
+    levels: tuple[Any, ...] | None
+    width: int
+
+    def values(self, frame: pd.DataFrame) -> Array:
+        """Numbers as columns by rows, or codes with -1 for a level that the log lacks."""
+        value = compute(self.expression, frame, self.states)
+        if self.levels is not None and isinstance(value, Coded):
+            return codes_among(value, self.levels)
+        if self.levels is None and not isinstance(value, Coded) and len(value) == self.width:
+            return value
+        raise DataError(
+            f"the term {self.expression.code} gives another kind of value here than in the log, "
+            "so the fit does not apply. Give its columns the types that they had in the log."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A recipe for the design matrix, whose first column is always the intercept.
+
+    Examples
+    --------
+    >>> from pacopp_stats.design import parse_formula
+    >>> log = pd.DataFrame({"x": [1.0, 3.0, 8.0], "g": pd.Categorical(list("uvv")), "a": 0})
+    >>> terms = parse_formula("~ center(x) + g | a", log, {}, needs_reward=False).contexts
+    >>> design = Design.fit(terms, log, np.arange(3))
+    >>> design.names
+    ('Intercept', 'g[T.v]', 'center(x)')
+    >>> design.matrix(log)[0][-1]
+    array([1., 1., 4.])
+    """
+
+    names: tuple[str, ...]
+    factors: Mapping[str, Factor]
+    blocks: tuple[Block, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the data that the design reads."""
+        read = (name for factor in self.factors.values() for name in factor.expression.columns)
+        return tuple(dict.fromkeys(read))
+
+    @classmethod
+    def fit(cls, terms: Terms, frame: pd.DataFrame, training: IntArray) -> "Design":
+        """Learn knots and centring from the training rows, and levels from all rows."""
+        if not len(training):
+            raise DataError("no rows are left to fit on. Give more complete rows.")
+        factors, contrasts = {}, {}
+        for code, expression in terms.factors.items():
+            factors[code], contrasts[code] = _learn(expression, frame, training)
+        names, blocks = ["Intercept"], []
+        for coding in _codings(terms.products, factors):
+            block, pieces = zip(
+                *(_code(factors[code], contrasts[code], full) for code, full in coding), strict=True
+            )
+            limits.check_width("the formula", len(names) + math.prod(map(len, pieces)))
+            # As in R, the leftmost factor varies fastest.
+            names += [":".join(reversed(parts)) for parts in product(*reversed(pieces))]
+            blocks.append(block)
+        _check_size(len(names), len(training), len(frame), factors)
+        return cls(tuple(names), factors, tuple(blocks))
+
+    def matrix(self, frame: pd.DataFrame) -> tuple[Matrix, dict[str, BoolArray]]:
+        """A row for each clean row, and by factor, the rows with a level that the log lacks."""
+        size = len(frame)
+        columns = np.empty((len(self.names), size))
+        if not size:
+            return columns.T, {}
+        values, unseen = {}, {}
+        for code, factor in self.factors.items():
+            values[code] = factor.values(frame)
+            if factor.levels is not None and (new := values[code] < 0).any():
+                unseen[factor.expression.name] = new
+        columns[0], start = 1, 1
+        for block in self.blocks:
+            part, *others = (
+                values[code] if contrast is None else contrast.take(values[code], axis=1)
+                for code, contrast in block
+            )
+            for other in others:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    part = (other[:, None] * part).reshape(-1, size)
+            if others and not np.isfinite(part).all():
+                raise DataError(
+                    f"the term {self.names[start]} overflows, so it cannot be modelled. Put its "
+                    "columns in larger units."
+                )
+            columns[start : start + len(part)] = part
+            start += len(part)
+        return columns.T, unseen
+
+    def to_json(self) -> dict[str, Any]:
+        """The design as plain data. Refuses a term that needs the user's own code."""
+        factors = [
+            {
+                **save_expression(factor.expression),
+                "states": factor.states,
+                "levels": factor.levels and [plain_label(level) for level in factor.levels],
+                "width": factor.width,
+            }
+            for factor in self.factors.values()
+        ]
+        blocks = [
+            [[code, None if contrast is None else contrast.tolist()] for code, contrast in block]
+            for block in self.blocks
+        ]
+        return {"names": list(self.names), "factors": factors, "blocks": blocks}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Design":
+        """The design that `to_json` described. No code in it runs unless it is arithmetic."""
+        try:
+            factors = {
+                entry["code"]: Factor(
+                    load_expression(entry),
+                    dict(entry["states"]),
+                    None if entry["levels"] is None else tuple(entry["levels"]),
+                    int(entry["width"]),
+                )
+                for entry in saved["factors"]
+            }
+            blocks = tuple(
+                tuple((code, _load_contrast(factors[code], contrast)) for code, contrast in block)
+                for block in saved["blocks"]
+            )
+            widths = (
+                math.prod(factors[code].width if by is None else len(by) for code, by in block)
+                for block in blocks
+            )
+            if not all(blocks) or 1 + sum(widths) != len(saved["names"]):
+                raise ValueError("its names and columns differ in number")
+        except PacoppError:
+            raise
+        except Exception as error:
+            raise DataError(
+                f"the saved design is damaged ({error!r}), so it cannot predict. Save the fit again."
+            ) from error
+        return cls(tuple(saved["names"]), factors, blocks)
+
+
+def _load_contrast(factor: Factor, saved: Any) -> FloatArray | None:
+    if factor.levels is None:
+        return None
+    return np.array(saved, dtype=np.float64).reshape(len(saved), len(factor.levels))
+
+
+def _learn(expression: Expression, frame: pd.DataFrame, training: IntArray) -> tuple[Factor, Any]:
+    """The factor, and the contrast that ``C()`` asked for."""
+    states: dict[str, State] = {}
+    value = compute(expression, frame, states, training)
+    check_row_by_row(expression, frame, states, value)
+    if not isinstance(value, Coded):
+        return Factor(expression, states, None, len(value)), None
+    levels = [value.labels[code] for code in np.flatnonzero(np.bincount(value.codes))]
+    if len(levels) > min(limits.MAX_LEVELS, max(limits.FEW_VALUES, len(frame) // 2)):
+        raise limits.too_many_levels(expression.name, len(levels), levels[0])
+    if value.order is not None:
+        order = list(value.order) if np.iterable(value.order) else [value.order]
+        places = dict.fromkeys(at for at in find_labels(order, levels) if at is not None)
+        if lacking := [level for at, level in enumerate(levels) if at not in places]:
+            raise DataError(
+                f"the levels in {expression.code} leave out {lacking[0]!r}, which occurs in the "
+                "data. List every level, or remove those rows."
+            )
+        levels = [levels[at] for at in places]
+    return Factor(expression, states, tuple(levels), len(levels)), value.contrast
+
+
+def _codings(
+    products: tuple[Term, ...], factors: Mapping[str, Factor]
+) -> Iterator[list[tuple[str, bool]]]:
+    """Each block's factors, and whether each needs a column for every level, in patsy's order."""
+    numeric = {code for code, factor in factors.items() if factor.levels is None}
+    groups: dict[frozenset[str], list[Term]] = {frozenset(): [()]}
+    for term in products:
+        limits.check_width(":".join(term), math.prod(factors[code].width for code in term))
+        groups.setdefault(frozenset(numeric.intersection(term)), []).append(term)
+    for terms in groups.values():
+        spanned: set[Any] = set()
+        for term in sorted(terms, key=len):
+            for full in pick_contrasts_for_term(PatsyTerm(term), numeric, spanned):
+                if kept := [code for code in term if code in numeric or code in full]:
+                    yield [(code, full.get(code, False)) for code in kept]
+
+
+def _code(
+    factor: Factor, contrast: Any, full: bool
+) -> tuple[tuple[str, FloatArray | None], list[str]]:
+    """A factor's part of a block, and the names of its columns."""
+    code = factor.expression.code
+    if factor.levels is None:
+        wide = factor.width != 1
+        return (code, None), [f"{code}[{at}]" if wide else code for at in range(factor.width)]
+    try:
+        with np.errstate(all="ignore"):
+            coded = code_contrast_matrix(full, list(factor.levels), contrast, default=Treatment)
+        matrix = np.array(coded.matrix.T, dtype=np.float64, order="C")
+        if matrix.shape[1] != factor.width or not np.isfinite(matrix).all():
+            raise ValueError("they need a row of numbers for each level")
+    except Exception as error:
+        raise FormulaError(
+            f"the contrasts in {code} do not suit its levels, {listing(factor.levels)}: {error}. "
+            "Correct them, or leave them out: the intervals do not depend on them."
+        ) from error
+    return (code, matrix), [code + suffix for suffix in coded.column_suffixes]
+
+
+def _check_size(width: int, training: int, rows: int, factors: Mapping[str, Factor]) -> None:
+    if width > training:
+        widest = max(factors.values(), key=lambda factor: factor.width)
+        blame = f" ({widest.expression.name} has {widest.width:,})" if widest.width > 2 else ""
+        raise DataError(
+            f"the formula needs {width:,} design columns{blame}, more than the "
+            f"{counted(training, 'training row')} can determine. Use fewer terms or more rows."
+        )
+    if width * rows > limits.MAX_CELLS:
+        raise DataError(
+            f"{rows:,} rows by {width:,} design columns would take {8e-9 * width * rows:,.0f} GB, "
+            f"and the limit is {8e-9 * limits.MAX_CELLS:,.0f} GB. Use fewer terms or levels, or a "
+            "random sample of the rows."
+        )
