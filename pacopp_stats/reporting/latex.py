@@ -45,6 +45,8 @@ _ACCENTS = dict(
 )
 # TeX would join these pairs into a dash or a quotation mark.
 _LIGATURE = re.compile(r"([-,])(?=\1)")
+# A line may break after a hyphen, which would part a number from its sign.
+_MINUS = re.compile(r"(?<![^ (])-(?=\d|Inf\b)")
 
 
 def render(title: str, blocks: Sequence[Block]) -> str:
@@ -56,9 +58,9 @@ def render(title: str, blocks: Sequence[Block]) -> str:
         elif isinstance(block, Table):
             parts.append(_table(block))
         elif block.alert:
-            parts.append(_bold(block.text) + r"\par\medskip")
+            parts.append(_bold(block.text) + r"\par\bigskip")
         else:
-            parts.append(_prose(visible(block.text), _PAGE) + r"\par\medskip")
+            parts.append(_prose(visible(block.text), _PAGE) + r"\par\bigskip")
     opening = r"\par\begingroup\small\raggedright\setlength{\tabcolsep}{0.5em}"
     return "\n".join([r"% Needs \usepackage{booktabs}", opening, *parts, r"\endgroup"])
 
@@ -86,7 +88,7 @@ def _table(table: Table) -> str:
     parts = [_heading(table.caption)] if table.caption else []
     for panel in panels(table.columns(), _width, page=_PAGE, gap=_GAP):
         parts.append(_tabulars(panel, headed=True))
-    return "\n".join([*parts, table.footer + r"\par\medskip"] if table.footer else parts)
+    return "\n".join([*parts, table.footer + r"\par\bigskip"] if table.footer else parts)
 
 
 def _tabulars(panel: Panel, *, headed: bool) -> str:
@@ -101,23 +103,18 @@ def _tabulars(panel: Panel, *, headed: bool) -> str:
             pages.append([])
             lines = 0
         lines += height
-        pages[-1].append(
-            [
-                re.sub("^-", "$-$", text) if column.numeric else _cell(text, width, "left")
-                for text, (column, width) in placed
-            ]
-        )
+        pages[-1].append([_cell(text, width, column.align) for text, (column, width) in placed])
     align = [column.align for column, _ in panel]
     # Fields share their widths, so that one block lines up with the next.
     spec = "".join(c.align[0] if headed else f"p{{{width / 2:g}em}}" for c, width in panel)
     parts = []
     for rows in pages:
         head, *body = tabulated([header, *rows], align, separator=" & ").split("\n")
-        parts += [rf"\begin{{tabular}}[t]{{@{{}}{spec}@{{}}}}", r"\toprule"]
+        parts += [rf"\begin{{tabular}}{{@{{}}{spec}@{{}}}}", r"\toprule"]
         parts += [rf"{head} \\", r"\midrule"] if headed else []
         parts += [rf"{line} \\" for line in body]
         parts += [r"\bottomrule"] if headed else []
-        parts.append(r"\end{tabular}\par\medskip")
+        parts.append(r"\end{tabular}\par\bigskip")
     return "\n".join(parts)
 
 
@@ -143,7 +140,8 @@ def _prose(text: str, width: int) -> str:
 
 def _escape(text: str) -> str:
     """A line as ASCII that TeX sets literally."""
-    return _LIGATURE.sub(r"\1{}", "".join(map(_glyph, unicodedata.normalize("NFC", text))))
+    glyphs = "".join(map(_glyph, unicodedata.normalize("NFC", text)))
+    return _MINUS.sub("$-$", _LIGATURE.sub(r"\1{}", glyphs))
 
 
 def _glyph(char: str) -> str:
@@ -152,9 +150,9 @@ def _glyph(char: str) -> str:
         return _SYMBOLS.get(char, char)
     if char.isspace():
         return " "
-    base, *marks = unicodedata.normalize("NFD", char)
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return rf"\{_ACCENTS[marks[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFD", char)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return rf"\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}"
 
 

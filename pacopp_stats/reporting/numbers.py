@@ -79,12 +79,13 @@ def column(values: Sequence[float]) -> list[str]:
     sizes = [abs(value) for value in finite if value]
     if not sizes:
         return [number(value) for value in values]
-    scale = statistics.median_high(sizes)
+    typical = statistics.median_high(sizes)
+    # A number far below the others is rounded on its own. The rest keep at least two digits.
+    alone = [0 < abs(value) < typical / 100 for value in values]
+    scale = min(typical, 10 * min(size for size in sizes if size >= typical / 100))
     spread = max(finite) - min(finite)
-    if spread > 1e-13 * scale:  # Anything less is rounding error.
+    if spread > 1e-13 * typical:  # Anything less is rounding error.
         scale = min(scale, 10 * spread)
-    # A number far from the others in size is rounded on its own, and sets no one's decimals.
-    alone = [0 < abs(value) < scale / 100 or abs(value) >= _LARGE for value in values]
     cells = [number(v, scale=None if own else scale) for v, own in zip(values, alone, strict=True)]
     shared = [
         row
