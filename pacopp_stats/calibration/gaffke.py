@@ -1,0 +1,78 @@
+"""Gaffke's test for the mean of independent variables that are bounded on one side."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from pacopp_stats.arrays import Array, FloatArray
+from pacopp_stats.calibration.binomial import binomial_cdf
+from pacopp_stats.calibration.inversion import chance_positive
+
+
+def p_value(
+    terms: FloatArray, bound: float, counts: Array | None = None, *, delta: float = math.nan
+) -> float:
+    """The p-value of "the mean is at least 0", for independent terms of at most `bound`.
+
+    It is P(sum(terms * E) + bound * E0 >= 0) for unit exponentials E, each term being repeated
+    `counts` times. Given `delta`, a binomial p-value that nearly ties with it is settled exactly.
+    """
+    terms = np.append(terms, float(bound))
+    if counts is not None:
+        counts = np.append(counts, 1.0)
+        terms, counts = terms[counts > 0], counts[counts > 0]
+    lowest, highest = float(terms.min()), float(terms.max())
+    if lowest >= 0:
+        return 1.0
+    if highest <= 0:
+        return 0.0
+    # A glance at the first few terms spares most samples the full comparison.
+    if _two_valued(terms[:64], lowest, highest) and _two_valued(terms, lowest, highest):
+        misses, size = tally(terms > 0, counts) - 1, tally(terms != 0, counts) - 1
+        epsilon = lowest / (lowest - highest)
+        return float(binomial_cdf(*np.atleast_1d(misses, size, epsilon, delta))[0])
+    if lowest < -1e50 * highest:  # Squares would overflow, and such a term leaves p near 0 anyway.
+        np.maximum(terms, -1e50 * highest, out=terms)
+    terms /= highest
+    return chance_positive(terms, counts)
+
+
+def mean_lower_bound(values: FloatArray, alpha: float, counts: Array | None = None) -> float:
+    """A bound that the mean of independent non-negative values exceeds with chance 1 - `alpha`."""
+    from scipy.optimize import brentq
+
+    repeats = np.ones(len(values)) if counts is None else counts
+    largest = float(values.max(initial=0, where=repeats > 0))
+    if largest == 0:
+        return 0.0
+    values = values / largest
+
+    # The bound is the alpha quantile of a flat Dirichlet average of the values and one 0.
+    # Cantelli's inequality brackets it, and so does the largest value's share alone.
+    size = float(repeats.sum()) + 1
+    mean = float(repeats @ values) / size
+    sd = math.sqrt((repeats @ (values - mean) ** 2 + mean**2) / (size * (size + 1)))
+    odds = math.sqrt(alpha / (1 - alpha))
+    low, high = max(mean - sd / odds, alpha / size), min(mean + sd * odds, 1)
+
+    def gap(candidate: float) -> float:
+        return normal_score(p_value(candidate - values, candidate, counts)) - normal_score(alpha)
+
+    return largest * brentq(gap, low, high, xtol=1e-8 * min(sd, low))
+
+
+def normal_score(p: float) -> float:
+    """A finite normal quantile: the scale on which a p-value is nearly linear in the terms."""
+    return float(special.ndtri(min(max(p, 1e-300), 1 - 1e-16)))
+
+
+def tally(chosen: Array, counts: Array | None) -> int:
+    """The number of chosen entries, each repeated `counts` times."""
+    return int(np.count_nonzero(chosen) if counts is None else counts[chosen].sum())
+
+
+def _two_valued(terms: FloatArray, lowest: float, highest: float) -> bool:
+    """Whether every term is 0 or one of the extremes, but for rounding error."""
+    extreme = (terms >= highest * (1 - 1e-13)) | (terms <= lowest * (1 - 1e-13))
+    return bool((extreme | (terms == 0)).all())
