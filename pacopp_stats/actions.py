@@ -51,10 +51,16 @@ class Categorical:
         return replace(self, chances=_take(self.chances, rows))
 
 
-class Doses(Protocol):
-    """Continuous actions. Arguments may have leading axes, such as nodes by rows."""
+class Density(Protocol):
+    """All that weights need of a logger."""
 
     def log_density(self, taken: Array) -> FloatArray: ...
+    def take(self, rows: Selection) -> "Density": ...
+
+
+class Doses(Density, Protocol):
+    """Continuous actions. Arguments may have leading axes, such as nodes by rows."""
+
     def cdf(self, dose: FloatArray) -> FloatArray: ...
     def quantile(self, level: FloatArray) -> FloatArray: ...
     def take(self, rows: Selection) -> "Doses": ...

@@ -5,6 +5,10 @@ A message names the value, the consequence and the remedy.
 
 import difflib
 import importlib
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable
 from numbers import Real
 from types import ModuleType
@@ -36,6 +40,14 @@ class OverlapError(PacoppError):
 
 class PacoppWarning(UserWarning):
     """A result that says less than was asked for, or rests on something doubtful."""
+
+
+def warn(message: str) -> None:
+    """Issue a `PacoppWarning` that points at the user's own line."""
+    here = inspect.currentframe()
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(here))
+    ours = itertools.takewhile(lambda module: module.startswith(f"{__package__}."), modules)
+    warnings.warn(message, PacoppWarning, stacklevel=len(list(ours)) + 1)
 
 
 def listing(items: Iterable[object], *, most: int = 8, quote: bool = True) -> str:
