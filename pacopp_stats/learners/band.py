@@ -1,7 +1,8 @@
 """What every learner takes and gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -38,3 +39,23 @@ class Band(Protocol):
 
     def sets(self, x: Matrix, threshold: FloatArray) -> Pieces:
         """The set at each row's threshold. Where it is empty, the one piece has lower >= upper."""
+
+
+Learner: TypeAlias = Callable[[Training], Band]
+Limits: TypeAlias = tuple[FloatArray, FloatArray]
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileBand:
+    """The rewards between two fitted quantiles, each moved out by the threshold."""
+
+    # From contexts to the lower and upper quantiles, which are infinite on an open side.
+    quantiles: Callable[[Matrix], Limits]
+
+    def score(self, x: Matrix, y: FloatArray) -> FloatArray:
+        lower, upper = self.quantiles(x)
+        return np.maximum(lower - y, y - upper)
+
+    def sets(self, x: Matrix, threshold: FloatArray) -> Pieces:
+        lower, upper = self.quantiles(x)
+        return Pieces(np.arange(len(x)), lower - threshold, upper + threshold)
