@@ -1,0 +1,27 @@
+"""Estimates of how actions were chosen, and checks of any such account: arrays only."""
+
+from pacopp_stats.models.choices import ChoiceModel, fit_choices
+from pacopp_stats.models.doses import DoseModel, check_heaps, fit_doses
+from pacopp_stats.models.estimators import EstimatorModel, fit_estimator
+from pacopp_stats.models.holes import Hole, find_hole
+from pacopp_stats.models.inputs import Inputs, Sample
+from pacopp_stats.models.misfit import Misfit, find_misfit
+from pacopp_stats.models.rules import describe_rows, regions
+
+__all__ = [
+    "ChoiceModel",
+    "DoseModel",
+    "EstimatorModel",
+    "Hole",
+    "Inputs",
+    "Misfit",
+    "Sample",
+    "check_heaps",
+    "describe_rows",
+    "find_hole",
+    "find_misfit",
+    "fit_choices",
+    "fit_doses",
+    "fit_estimator",
+    "regions",
+]

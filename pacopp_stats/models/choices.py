@@ -1,0 +1,82 @@
+"""A multinomial logit for discrete actions, with a form chosen from the data."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pacopp_stats.actions import Categorical
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, blocks
+from pacopp_stats.models.basis import Basis, Form, inverse_root
+from pacopp_stats.models.candidates import Candidates
+from pacopp_stats.models.inputs import Inputs, Sample
+from pacopp_stats.models.multinomial import Multinomial, softmax
+from pacopp_stats.models.search import Trial, search
+
+
+@dataclass(frozen=True, eq=False)
+class ChoiceModel:
+    """Log odds against the first action, and the chances themselves if they are `constant`."""
+
+    form: Form
+    slopes: Matrix
+    constant: FloatArray | None = None
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        """The terms that the search added, in words."""
+        return self.form.words
+
+    def actions(self, inputs: Inputs) -> Categorical:
+        if self.constant is not None:
+            return Categorical.constant(self.constant)
+        chances = np.empty((len(self.slopes) + 1, len(inputs.x)))
+        for rows in blocks(len(inputs.x), len(chances)):
+            chances[:, rows] = softmax(self.form.times(self.slopes, inputs.take(rows)))
+        return Categorical(chances)
+
+    def coefficients(self) -> tuple[tuple[str, ...], Matrix]:
+        """The columns' names, and a line of coefficients for each action but the first."""
+        return self.form.names, self.slopes
+
+
+def fit_choices(inputs: Inputs, taken: IntArray, n_actions: int, sample: Sample) -> ChoiceModel:
+    """Fit the chance of each action, coded from 0, given the contexts.
+
+    Examples
+    --------
+    >>> from pacopp_stats.contexts import Context
+    >>> rng = np.random.default_rng(0)
+    >>> age = rng.integers(20, 80, 2000).astype(float)
+    >>> taken = (rng.random(2000) < np.where(age > 50, 0.9, 0.1)).astype(int)
+    >>> inputs = Inputs(np.ones((2000, 1)), ("Intercept",), (Context("age", age),))
+    >>> fit_choices(inputs, taken, 2, Sample(search=np.arange(1000))).added
+    ('step(age > 50.5)',)
+    """
+    form = Form.of(inputs)
+    if n_actions == 1:
+        return ChoiceModel(form, np.empty((0, len(form.names))), np.ones(1))
+    if sample.search is not None:
+        rows, unit = sample.searched()
+        seen, codes = np.unique(taken[rows], return_inverse=True)
+        if len(seen) > 1:
+            part, fit = inputs.take(rows), partial(_trial, codes, len(seen))
+            terms, _ = search(Basis.of(part.x), fit, Candidates(part.contexts), unit)
+            form = Form.of(inputs, terms)
+    basis, taken = form.basis(inputs.take(sample.fit_rows)), taken[sample.fit_rows]
+    slopes = Multinomial(basis, taken, n_actions).solve() @ basis.change.T
+    if len(form.names) > 1:
+        return ChoiceModel(form, slopes)
+    return ChoiceModel(form, slopes, np.bincount(taken, minlength=n_actions) / len(taken))
+
+
+def _trial(taken: IntArray, count: int, basis: Basis, start: Matrix | None) -> Trial:
+    """A fit whose residuals treat the rows' covariances as multiples of their average."""
+    coefficients = Multinomial(basis, taken, count).solve(start, tolerance=1e-3)
+    chances = softmax(basis.times(coefficients))
+    chosen = taken == np.arange(count)[:, None]
+    variances = (chances * (1 - chances)).sum(axis=0) + 1e-12
+    totals = chances.sum(axis=1)
+    root = inverse_root(np.diag(totals) - chances @ chances.T, totals) * np.sqrt(variances.sum())
+    deviance = -2 * float(np.log(chances[taken, np.arange(len(taken))]).sum())
+    return Trial(coefficients, deviance, root.T @ (chosen - chances), variances)

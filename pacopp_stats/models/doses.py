@@ -1,0 +1,175 @@
+"""A model of continuous actions: a mean, a spread and a shape, each chosen from the data."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pacopp_stats.actions import Doses, Normal, NormalMixture, rescale
+from pacopp_stats.arrays import FloatArray, IntArray
+from pacopp_stats.errors import BehaviorError
+from pacopp_stats.models.basis import Basis, Form
+from pacopp_stats.models.candidates import Candidates
+from pacopp_stats.models.inputs import Inputs, Sample
+from pacopp_stats.models.location_scale import (
+    check_spread,
+    fit_log_mean,
+    fit_mean,
+    mean_trial,
+    sizes_of,
+    spread_trial,
+)
+from pacopp_stats.models.mixture import choose_mixture, refit_mixture
+from pacopp_stats.models.search import search
+
+
+@dataclass(frozen=True, eq=False)
+class DoseModel:
+    """The dose is its mean plus its sd times a draw from `shape`.
+
+    `limits` bound the log sd, which would otherwise run away beyond the rows that were fitted.
+    """
+
+    mean: Form
+    mean_slopes: FloatArray
+    log_sd: Form
+    log_sd_slopes: FloatArray
+    limits: tuple[float, float]
+    shape: Doses
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        """What the search added to a linear Gaussian model, in words."""
+        words = [*self.mean.words, *(f"sd: {term}" for term in self.log_sd.words)]
+        if isinstance(self.shape, NormalMixture):
+            words.append(f"mixture of {len(self.shape.shares)} Gaussians")
+        return tuple(words)
+
+    def actions(self, inputs: Inputs, spread: Inputs | None = None) -> Doses:
+        mean = _predict(self.mean, self.mean_slopes, inputs)
+        log_sd = _predict(self.log_sd, self.log_sd_slopes, _spread_inputs(inputs, spread))
+        return rescale(self.shape, mean, np.exp(np.clip(log_sd, *self.limits)))
+
+    def coefficients(self) -> dict[str, tuple[tuple[str, ...], FloatArray]]:
+        """The columns' names and coefficients, for the mean and for the log sd."""
+        return {
+            "mean": (self.mean.names, self.mean_slopes),
+            "log sd": (self.log_sd.names, self.log_sd_slopes),
+        }
+
+
+def _predict(form: Form, slopes: FloatArray, inputs: Inputs) -> FloatArray | float:
+    return float(slopes[0]) if len(slopes) == 1 else form.times(slopes, inputs)
+
+
+def _spread_inputs(inputs: Inputs, spread: Inputs | None) -> Inputs:
+    """The given terms of the log sd, by default the intercept, with the mean's contexts."""
+    if spread is None:
+        return Inputs(inputs.x[:, :1], inputs.names[:1], inputs.contexts)
+    return replace(spread, contexts=inputs.contexts)
+
+
+def fit_doses(
+    inputs: Inputs, dose: FloatArray, sample: Sample, spread: Inputs | None = None
+) -> DoseModel:
+    """Fit the distribution of the dose given the contexts.
+
+    Without a search this is the Gaussian model of greatest likelihood whose mean is linear in
+    ``inputs.x``, and whose log sd is constant or linear in ``spread.x``.
+
+    Examples
+    --------
+    >>> inputs = Inputs(np.ones((4, 1)), ("Intercept",), ())
+    >>> law = fit_doses(inputs, np.array([1.0, 1, 5, 5]), Sample()).actions(inputs)
+    >>> print(round(law.mean, 6), round(law.sd, 6))
+    3.0 2.0
+    """
+    spread = _spread_inputs(inputs, spread)
+    mean, log_sd, mixture = Form.of(inputs), Form.of(spread), None
+    if sample.search is not None:
+        rows, unit = sample.searched()
+        mean, log_sd, mixture = _search(inputs.take(rows), spread.take(rows), dose[rows], unit)
+    fit_rows = sample.fit_rows
+    means, spreads = mean.basis(inputs.take(fit_rows)), log_sd.basis(spread.take(fit_rows))
+    power = 2 if sample.search is None else 1
+    centre, width, residuals = _fit(means, spreads, dose[fit_rows], power)
+    logs = spreads.times(width)
+    shape: Doses = Normal(0.0, 1.0)
+    if mixture is not None and len(mixture.shares) > 1:
+        shape = refit_mixture(residuals, mixture)
+    limits = float(logs.min()) - 1, float(logs.max()) + 1
+    return DoseModel(mean, means.change @ centre, log_sd, spreads.change @ width, limits, shape)
+
+
+def _fit(
+    means: Basis, spreads: Basis, dose: FloatArray, power: int
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Coefficients of the mean and the log sd, fitted in turn, and the standardised residuals.
+
+    The spread is fitted to a power of the residuals. Squares give the Gaussian likelihood, and
+    plain sizes are steadier when the tails may be heavy.
+    """
+    weights, width, logs = None, None, np.zeros(1)
+    for _ in range(50):
+        centre = fit_mean(means, dose, weights)
+        residuals = dose - means.times(centre)
+        check_spread(dose, residuals)
+        if spreads.rank == 1:
+            width = np.zeros(1)
+            break
+        last, width = width, fit_log_mean(spreads, sizes_of(residuals, power), width)
+        logs = spreads.times(width) / power
+        if last is not None and np.abs(width - last).max() < (1e-6 if power == 2 else 1e-2):
+            break
+        weights = np.exp(2 * (logs.mean() - logs))
+    assert width is not None
+    residuals *= np.exp(-logs)
+    scale = np.sqrt(residuals @ residuals / len(dose))
+    return centre, width / power + np.log(scale) * spreads.means, residuals / scale
+
+
+def _search(
+    inputs: Inputs, spread: Inputs, dose: FloatArray, unit: IntArray | None
+) -> tuple[Form, Form, NormalMixture | None]:
+    """Choose the mean's terms and the spread's, then the shape of what is left."""
+    candidates = Candidates(inputs.contexts)
+    given, given_spread = Basis.of(inputs.x), Basis.of(spread.x)
+    if len(dose) < 2 * given.rank + 10:
+        return Form.of(inputs), Form.of(spread), None
+    weights = None
+    # Unequal spread passes for a bend in the mean, so a second pass starts afresh with weights.
+    for _ in range(2):
+        terms, means = search(given, partial(mean_trial, dose, weights), candidates, unit)
+        residuals = dose - means.times(fit_mean(means, dose, weights))
+        check_spread(dose, residuals)
+        fit = partial(spread_trial, sizes_of(residuals, 1))
+        spread_terms, spreads = search(given_spread, fit, candidates, unit)
+        _, width, residuals = _fit(means, spreads, dose, 1)
+        if spreads.rank == 1:
+            break
+        logs = spreads.times(width)
+        weights = np.exp(2 * (logs.mean() - logs))
+    units = len(dose) if unit is None else int(unit.max()) + 1
+    return Form.of(inputs, terms), Form.of(spread, spread_terms), choose_mixture(residuals, units)
+
+
+def check_heaps(dose: FloatArray, name: str) -> None:
+    """Refuse a dose that piles up on single values, and so has no density to estimate.
+
+    Examples
+    --------
+    >>> check_heaps(np.random.default_rng(0).normal(50, 10, 1000).round(), "dose")
+    """
+    values, counts = np.unique(dose, return_counts=True)
+    padded = np.pad(counts, 1)
+    beside = np.maximum(padded[:-2], padded[2:])
+    # Rounding gives neighbouring values like counts. A heap towers over both of its neighbours.
+    heaped = counts > 2 * beside + 4 * np.sqrt(beside + 1)
+    heaped |= counts > max(len(dose) / 4, 10)
+    if (counts - beside)[heaped].sum() > 0.025 * len(dose) or counts.max() > max(len(dose) / 4, 10):
+        top = np.argmax(counts * heaped)
+        raise BehaviorError(
+            f"{name!r} is exactly {values[top]:g} in {counts[top] / len(dose):.0%} of rows, so it "
+            "has no density and weights from a model of it would be wrong. Bin the dose into a "
+            "few actions, with that value as one of them, or keep only the rows off the heap."
+        )

@@ -1,0 +1,69 @@
+"""What a model of the actions is fitted to, and on which rows."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from pacopp_stats.arrays import IntArray, Matrix, Selection, take_rows
+from pacopp_stats.contexts import Context
+
+Contexts: TypeAlias = tuple[Context, ...]
+
+# Enough rows to see any shape that matters, and few enough to look at many times.
+SEARCH_ROWS = 20_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The terms that every model keeps, intercept first, and the raw columns to make more from."""
+
+    x: Matrix
+    names: tuple[str, ...]
+    contexts: Contexts
+
+    def take(self, rows: Selection) -> "Inputs":
+        x = self.x[rows] if isinstance(rows, slice) else take_rows(self.x, rows)
+        return Inputs(x, self.names, take_contexts(self.contexts, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that choose a model's form and its coefficients, and every row's cluster.
+
+    Without `search` rows nothing is added to the given terms. Without `fit` rows, all are used.
+    """
+
+    search: IntArray | None = None
+    fit: IntArray | None = None
+    unit: IntArray | None = None
+
+    @property
+    def fit_rows(self) -> Selection:
+        return slice(None) if self.fit is None else self.fit
+
+    def searched(self) -> tuple[IntArray, IntArray | None]:
+        """The rows to search on, and their clusters numbered from 0."""
+        assert self.search is not None
+        rows = self.search[thinned(len(self.search))]
+        if self.unit is None:
+            return rows, None
+        return rows, np.unique(self.unit[rows], return_inverse=True)[1]
+
+
+def take_contexts(contexts: Contexts, rows: Selection) -> Contexts:
+    return tuple(context.take(rows) for context in contexts)
+
+
+def jitter(size: int) -> Matrix:
+    """Evenly spread numbers between 0 and 1 with no period for a log's order to fall in with."""
+    return np.arange(1, size + 1) * _GOLDEN % 1
+
+
+def thinned(size: int, most: int = SEARCH_ROWS) -> Selection:
+    """At most so many rows: one from each of that many equal stretches."""
+    if size <= most:
+        return slice(None)
+    edges = np.arange(most + 1) * size // most
+    return edges[:-1] + (jitter(most) * np.diff(edges)).astype(np.intp)

@@ -1,0 +1,160 @@
+"""Maximum likelihood for the multinomial logit.
+
+statsmodels' MNLogit has no ridge, returns NaN under separation and on some ordinary logs, and
+is slow with many actions. This takes damped Newton steps on orthogonal columns. Between Hessians,
+or without them where they would be too large, it learns the curvature as L-BFGS does.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, Selection, blocks
+from pacopp_stats.models.basis import Basis
+from pacopp_stats.models.inputs import thinned
+
+# Next to one row's information this is nothing, but it keeps separated fits finite.
+_RIDGE = 1e-3
+_MOST_NEWTON_PARAMETERS = 700
+_MOST_STEPS = 300
+_PILOT_ROWS = 30_000
+
+
+def softmax(logits: Matrix) -> Matrix:
+    """Chances of all actions, from the log odds of the others against the first."""
+    chances = np.zeros((len(logits) + 1, logits.shape[1]))
+    chances[1:] = logits
+    chances -= chances.max(axis=0)
+    # The floor keeps every chance positive, and clear of slow subnormal arithmetic.
+    np.exp(np.maximum(chances, -200, out=chances), out=chances)
+    chances /= chances.sum(axis=0)
+    return chances
+
+
+@dataclass(frozen=True, eq=False)
+class Multinomial:
+    """The problem of fitting `count` actions. Coefficients are on the orthogonal columns."""
+
+    basis: Basis
+    taken: IntArray
+    count: int
+
+    @cached_property
+    def _ridge(self) -> Matrix:
+        """A penalty on the logits about their mean, which favours no action as the reference."""
+        return _RIDGE * (np.eye(self.count - 1) - 1 / self.count)
+
+    @cached_property
+    def _observed(self) -> Matrix:
+        """The sum of each column over the rows that took each action but the first."""
+        others = np.arange(1, self.count)[:, None]
+        return np.sum(
+            [
+                self.basis.cross((self.taken[rows] == others).astype(float), rows)
+                for rows in self._blocks()
+            ],
+            axis=0,
+        )
+
+    def _blocks(self) -> list[slice]:
+        return list(blocks(self.basis.size, self.count + len(self.basis.change) // 2))
+
+    def loss(self, coefficients: Matrix) -> tuple[float, Matrix]:
+        """The penalised negative log likelihood, and its gradient."""
+        pull = self._ridge @ coefficients
+        loss, gradient = np.vdot(pull / 2 - self._observed, coefficients), pull - self._observed
+        for rows in self._blocks():
+            odds = self.basis.times(coefficients, rows)
+            top = np.maximum(odds.max(axis=0), 0)
+            odds -= top
+            np.exp(np.maximum(odds, -200, out=odds), out=odds)
+            total = odds.sum(axis=0) + np.exp(-top)
+            loss += top.sum() + np.log(total).sum()
+            odds /= total
+            gradient += self.basis.cross(odds, rows)
+        return float(loss), gradient
+
+    def _inverse_curvature(self, coefficients: Matrix) -> Callable[[Matrix], Matrix]:
+        """Multiplication by the inverse Hessian or, if that is too large, by its average block."""
+        others, rank = coefficients.shape
+        exact = coefficients.size <= _MOST_NEWTON_PARAMETERS
+        width = rank if exact else 1
+        hessian = np.kron(self._ridge, np.eye(width))
+        diagonal, each = hessian.reshape(others, width, others, width), np.arange(others)
+        for rows in blocks(self.basis.size, others * width):
+            chances = softmax(self.basis.times(coefficients, rows))[1:]
+            if exact:
+                white = self.basis.change.T @ self.basis.columns(rows)
+            else:
+                white = np.ones((1, chances.shape[1]))
+            spread = (chances[:, None] * white).reshape(others * width, -1)
+            hessian -= spread @ spread.T
+            diagonal[each, :, each] += (spread @ white.T).reshape(others, width, width)
+        inverse = np.linalg.inv(hessian)
+        return lambda slope: (inverse @ slope.reshape(len(inverse), -1)).reshape(slope.shape)
+
+    def _take(self, rows: Selection) -> "Multinomial":
+        basis = Basis(self.basis.given[:, rows], self.basis.added[:, rows], self.basis.change)
+        return Multinomial(basis, self.taken[rows], self.count)
+
+    def _start(self) -> tuple[Matrix, Callable[[Matrix], Matrix] | None]:
+        """A pilot fit and its curvature if the log is long, and otherwise constant chances."""
+        size, counts = self.basis.size, np.bincount(self.taken, minlength=self.count) + 0.5
+        constant = np.outer(np.log(counts[1:] / counts[0]), self.basis.means)
+        pilot_size = max(_PILOT_ROWS, 100 * constant.size)
+        if size < 3 * pilot_size:
+            return constant, None
+        pilot = self._take(thinned(size, pilot_size))
+        start = pilot.solve(constant, tolerance=1e-2)
+        inverse = pilot._inverse_curvature(start)
+        return start, lambda slope: inverse(slope) * (pilot_size / size)
+
+    def solve(self, start: Matrix | None = None, *, tolerance: float = 1e-11) -> Matrix:
+        """The coefficients, to within about `tolerance` in deviance."""
+        point, inverse = self._start() if start is None else (start, None)
+        inverse = inverse or self._inverse_curvature(point)
+        tolerance *= max(1, self.basis.size / 1000)
+        loss, gradient = self.loss(point)
+        history: deque[tuple[Matrix, Matrix]] = deque(maxlen=20)
+        patience = 3 if point.size <= _MOST_NEWTON_PARAMETERS else 20
+        last, slow = np.inf, 0
+        for _ in range(_MOST_STEPS):
+            step = _direction(gradient, inverse, history)
+            promise = float(np.vdot(gradient, step))
+            if promise < tolerance:
+                return point - step
+            for length in 0.25 ** np.arange(20):
+                new_loss, new_gradient = self.loss(point - length * step)
+                # Near the optimum the fall is smaller than the loss's rounding error.
+                if new_loss <= loss - 1e-4 * length * promise + 1e-11 * self.basis.size:
+                    break
+            else:
+                break
+            moved, turned = -length * step, new_gradient - gradient
+            if np.vdot(moved, turned) > 0:
+                history.append((moved, turned))
+            point, loss, gradient = point + moved, new_loss, new_gradient
+            slow += patience if length < 1 and patience == 3 else promise > last / 30
+            last = promise
+            if slow >= patience:
+                inverse, slow = self._inverse_curvature(point), 0
+                if patience == 3:
+                    history.clear()
+        return point
+
+
+def _direction(
+    gradient: Matrix, inverse: Callable[[Matrix], Matrix], history: deque[tuple[Matrix, Matrix]]
+) -> Matrix:
+    """The L-BFGS two-loop recursion around an earlier inverse Hessian."""
+    shares: list[FloatArray] = []
+    for moved, turned in reversed(history):
+        shares.append(np.vdot(moved, gradient) / np.vdot(moved, turned))
+        gradient = gradient - shares[-1] * turned
+    step = inverse(gradient)
+    for moved, turned in history:
+        step = step + (shares.pop() - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
+    return step

@@ -1,0 +1,108 @@
+"""Forward selection of terms, for any model that is linear in its columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.models.basis import Basis, inverse_root
+from pacopp_stats.models.candidates import Candidates
+from pacopp_stats.models.rules import sums_by
+from pacopp_stats.models.terms import Spline, Term
+
+_MOST_ROUNDS = 12
+_REFITS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A model fitted to the search rows.
+
+    `residuals` are uncorrelated lines of scores, one for each linear predictor, whose variance
+    in each row is `variances`. The deviance, over `dispersion`, is on the chi-squared scale.
+    """
+
+    coefficients: Matrix
+    deviance: float
+    residuals: Matrix
+    variances: FloatArray
+    dispersion: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Offer:
+    """A term, its score statistic, and the fall in deviance that it must bring."""
+
+    term: Term
+    columns: Matrix
+    score: float
+    price: float
+    inflation: float
+
+
+def search(
+    basis: Basis,
+    fit: Callable[[Basis, Matrix | None], Trial],
+    candidates: Candidates,
+    unit: IntArray | None,
+) -> tuple[tuple[Term, ...], Basis]:
+    """Add the best term while one pays its price. `fit` takes a basis and a starting point."""
+    terms: list[Term] = []
+    if not candidates.contexts:
+        return (), basis
+    trial = fit(basis, None)
+    for _ in range(_MOST_ROUNDS):
+        best_gain, best = 0.0, None
+        for offer in _offers(basis, trial, candidates, unit)[:_REFITS]:
+            # A score statistic is seldom under half of the fall in deviance that it predicts.
+            if 2 * offer.score - offer.price < best_gain:
+                continue
+            wider = basis.extended(offer.columns)
+            start = np.pad(trial.coefficients, ((0, 0), (0, wider.rank - basis.rank)))
+            refit = fit(wider, start)
+            fall = (trial.deviance - refit.deviance) / refit.dispersion / offer.inflation
+            if fall - offer.price > best_gain:
+                best_gain, best = fall - offer.price, (offer.term, wider, refit)
+        if best is None:
+            break
+        term, basis, trial = best
+        terms = [*(each for each in terms if not _contains(term, each)), term]
+    return tuple(terms), basis
+
+
+def _contains(term: Term, other: Term) -> bool:
+    return isinstance(term, Spline) and isinstance(other, Spline) and term.index == other.index
+
+
+def _offers(
+    basis: Basis, trial: Trial, candidates: Candidates, unit: IntArray | None
+) -> list[_Offer]:
+    """The proposed terms that add something to the basis, most promising first."""
+    units = basis.size if unit is None else int(unit.max()) + 1
+    gram = basis.gram(trial.variances)
+    root = inverse_root(gram, gram.diagonal())
+    offers = []
+    for term, freedom in candidates.propose(trial.residuals, trial.variances).items():
+        columns = term.columns(candidates.contexts)
+        weighted = columns * trial.variances
+        own, shared = weighted @ columns.T, basis.cross(weighted) @ root
+        new = inverse_root(own - shared @ shared.T, own.diagonal())
+        if not new.size:
+            continue
+        fresh = new.T @ (columns - basis.times(shared @ root.T))
+        inflation = 1.0 if unit is None else _inflation(fresh, trial.residuals, unit)
+        score = float(((fresh @ trial.residuals.T) ** 2).sum()) / inflation
+        # BIC alone overfits, since each term is the best of many.
+        price = len(fresh) * len(trial.residuals) * log(units) + 2 * freedom
+        offers.append(_Offer(term, columns, score, price, inflation))
+    return sorted(offers, key=lambda offer: offer.price - offer.score)
+
+
+def _inflation(columns: Matrix, residuals: Matrix, unit: IntArray) -> float:
+    """How many times more the scores vary between clusters than independent rows would."""
+    size = int(unit.max()) + 1
+    clustered = sum((sums_by(unit, size, columns * line) ** 2).sum() for line in residuals)
+    independent = (columns**2).sum(axis=0) @ (residuals**2).sum(axis=0)
+    return float(clustered / independent) if clustered > independent else 1.0
