@@ -167,6 +167,9 @@ def _complete_rows(
     for name, kind in schema.kinds.items():
         if kind.holds == "booleans" and not np.isnan(values[name]).any():
             values[name] = values[name].astype(bool, copy=False)
+        if isinstance(values[name], np.ndarray) and not values[name].flags.writeable:
+            # A view of the user's column. Only as a Series does copy-on-write protect it.
+            values[name] = frame[name].reset_index(drop=True)
     clean = pd.DataFrame(values, index=pd.RangeIndex(len(position)), copy=False)
     return Columns(clean, position, missing, blank, schema)
 

@@ -1,8 +1,10 @@
 """One factor of a formula: a piece of Python that reads columns, and how it is run."""
 
 import ast
+import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -12,10 +14,13 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from pacopp_stats.arrays import IntArray
+from pacopp_stats.arrays import BoolArray, IntArray
 from pacopp_stats.design.scope import BUILT_IN
-from pacopp_stats.design.transforms import TRANSFORMS, State
-from pacopp_stats.errors import FormulaError, PacoppError, listing
+from pacopp_stats.design.transforms import TRANSFORMS, State, as_floats, not_finite_rows
+from pacopp_stats.errors import DataError, FormulaError, PacoppError, counted, listing
+
+# Threads that changed the warning filters at once could leave every warning off for good.
+_FILTERS = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +32,17 @@ class Labelled:
     levels: Any = None
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Whatever a warning would be about shows up as an error or a value that is not finite."""
+    with _FILTERS, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
 @lru_cache(maxsize=4096)
 def parse(code: str) -> ast.expr:
     """The syntax tree, which is shared and must not be changed."""
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         return ast.parse(code, mode="eval").body
 
 
@@ -74,6 +86,8 @@ class Expression:
             if not any(function is transform for transform in TRANSFORMS):
                 return function(*args, **named)
             learn, apply = TRANSFORMS[function]
+            if args and (bad := not_finite_rows(as_floats(args[0]).T)).any():
+                raise self.not_finite(frame, bad)
             if training is not None:
                 states[place] = learn(training, *args, **named)
             elif place not in states:
@@ -83,8 +97,7 @@ class Expression:
 
         names = {"__call": call, "__labels": frame, "__column": lambda name: _plain(frame[name])}
         try:
-            # Whatever a warning would be about shows up as a value that is not finite.
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with _quietly():
                 return eval(_compile(self.code, self.columns), {**BUILT_IN, **self.scope, **names})
         except PacoppError:
             raise
@@ -100,6 +113,16 @@ class Expression:
         return FormulaError(
             f"the term {self.code} cannot be computed: {str(error).rstrip('.')}. {remedy}"
             "Correct it, or add it to the data as a column."
+        )
+
+    def not_finite(self, frame: pd.DataFrame, bad: BoolArray) -> DataError:
+        """The error for rows that get no usable value."""
+        row = frame[list(self.columns)].iloc[[bad.argmax()]].to_dict("records")[0]
+        where = listing((f"{name} = {cell!r}" for name, cell in row.items()), quote=False)
+        return DataError(
+            f"the term {self.code} is missing or not finite in {counted(int(bad.sum()), 'row')}, "
+            f"as where {where}, and no model can use that. Change the term to suit every row "
+            "(np.log1p allows zeros), or remove such rows."
         )
 
     def depends_on_other_rows(self) -> FormulaError:
@@ -136,6 +159,10 @@ class _Rewrite(ast.NodeTransformer):
         name = name_of(node)
         if name in self.columns and not isinstance(getattr(node, "ctx", None), ast.Store):
             return ast.Call(ast.Name("__column", ast.Load()), [ast.Constant(name)], [])
+        if hidden := own_names(node).intersection(self.columns):
+            outer, self.columns = self.columns, tuple(set(self.columns) - hidden)
+            node, self.columns = self.generic_visit(node), outer
+            return node
         if not isinstance(node, ast.Call):
             return node if is_numpy(node) else self.generic_visit(node)
         self.calls += 1
@@ -148,6 +175,14 @@ class _Rewrite(ast.NodeTransformer):
             )
         named = [self.visit(keyword) for keyword in node.keywords]
         return ast.Call(ast.Name("__call", ast.Load()), [place, function, *args], named)
+
+
+def own_names(node: ast.AST) -> set[str]:
+    """The variables of a lambda or a comprehension."""
+    if isinstance(node, ast.Lambda):
+        return {found.arg for found in ast.walk(node.args) if isinstance(found, ast.arg)}
+    targets = (loop.target for loop in getattr(node, "generators", ()))
+    return {n.id for target in targets for n in ast.walk(target) if isinstance(n, ast.Name)}
 
 
 def is_numpy(node: ast.AST) -> bool:

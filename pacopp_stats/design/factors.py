@@ -1,17 +1,18 @@
 """The value of an expression as numbers or labels, checked to depend on its own row alone."""
 
+import ast
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.arrays import FloatArray, IntArray
-from pacopp_stats.design.expressions import Expression, Labelled
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
+from pacopp_stats.design.expressions import Expression, Labelled, name_of, parse
 from pacopp_stats.design.labels import encode, find_labels, recode
 from pacopp_stats.design.portable import is_portable
-from pacopp_stats.design.transforms import State, as_floats
-from pacopp_stats.errors import DataError, FormulaError, PacoppError, counted, listing
+from pacopp_stats.design.transforms import State, as_floats, not_finite_rows
+from pacopp_stats.errors import FormulaError, PacoppError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +37,16 @@ def compute(
         value = _as_value(result, len(frame))
     except Exception as error:
         raise expression.failure(frame, error) from error
-    bad = value.codes < 0 if isinstance(value, Coded) else ~np.isfinite(value).all(axis=0)
+    bad = value.codes < 0 if isinstance(value, Coded) else not_finite_rows(value)
     if bad.any():
         if not expression.bare and not is_portable(expression):
             _refuse_gaps_from_other_rows(expression, frame, states, bad)
-        row = frame[list(expression.columns)].iloc[[bad.argmax()]].to_dict("records")[0]
-        where = listing((f"{name} = {cell!r}" for name, cell in row.items()), quote=False)
-        raise DataError(
-            f"the term {expression.code} is missing or not finite in "
-            f"{counted(int(bad.sum()), 'row')}, as where {where}, so they cannot be modelled. "
-            "Change the term to suit every row (np.log1p allows zeros), or remove those rows."
-        )
+        raise expression.not_finite(frame, bad)
     return value
 
 
 def _refuse_gaps_from_other_rows(
-    expression: Expression, frame: pd.DataFrame, states: dict[str, State], bad: Any
+    expression: Expression, frame: pd.DataFrame, states: dict[str, State], bad: BoolArray
 ) -> None:
     """Tell a lag, whose gap moves to whichever row comes first, from a gap in the row itself."""
     if not bad.all():
@@ -86,6 +81,35 @@ def codes_among(value: Coded, levels: Any) -> IntArray:
         return value.codes
     places = find_labels(value.labels, levels)
     return recode(value.codes, [-1 if place is None else place for place in places])
+
+
+def check_literals(expression: Expression, frame: pd.DataFrame) -> None:
+    """Refuse what Python would compute without complaint, but not as the user meant."""
+    for node in ast.walk(parse(expression.code)):
+        match node:
+            case ast.Compare(one, [ast.Eq() | ast.NotEq()], [two]):
+                verb = "compare it with"
+            case ast.BinOp(one, ast.Mult(), two):
+                verb = "multiply it by"
+            case _:
+                continue
+        column, literal = (two, one) if isinstance(one, ast.Constant) else (one, two)
+        name = name_of(column)
+        if name not in expression.columns or not isinstance(literal, ast.Constant):
+            continue
+        dtype, value = frame[name].dtype, literal.value
+        if isinstance(dtype, pd.CategoricalDtype):
+            labels = dtype.categories.tolist()
+            holds = f"labels, {listing(labels)}"
+            textual = dtype.categories.dtype == "str"
+            fits = value in labels if isinstance(node, ast.Compare) else not textual
+        else:
+            holds, fits = "numbers", dtype.kind == "M" or not isinstance(value, str)
+        if not fits:
+            raise FormulaError(
+                f"{name!r} holds {holds}, so for {expression.code} to {verb} {value!r} makes no "
+                "sense. Write the value as the column has it, or convert the column."
+            )
 
 
 def check_row_by_row(

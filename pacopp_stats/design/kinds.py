@@ -1,7 +1,9 @@
 """What kind of values one column holds, and how to read a column as that kind."""
 
 from dataclasses import dataclass
+from datetime import timezone
 from typing import Any, Literal, TypeAlias
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,7 @@ Values: TypeAlias = Any
 
 # Distinct texts enough to tell numbers, dates and labels apart.
 _SAMPLE = 2 * MAX_LEVELS
+_ZONE = "zone "
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ def infer(column: pd.Series, role: Role) -> tuple[Values, Kind]:
         _refuse_identifier(column.name, encode(column.iloc[:_SAMPLE])[1])
 
     codes, found = encode(column)
-    if isinstance(found, pd.PeriodIndex) and role == "context":
+    if isinstance(found, pd.PeriodIndex) and role != "action":
         return _dated(column, role)
     sort = _sort_of_text(column, found, role) if found.dtype == "str" else found.dtype.kind
     if sort == "M" and role != "action":
@@ -88,18 +91,19 @@ def _sort_of_text(column: pd.Series, found: pd.Index, role: Role) -> str:
     marked = len(numbers) == len(unmarked) < len(texts)
     if role == "action":
         return "O" if few and not marked else "f"
-    whole = all(map(text.WHOLE_NUMBER.fullmatch, numbers))
-    if whole and len(numbers) == len(texts):
-        # Cells of spaces are why a file's numbers were left as text.
-        if (column.astype("str").str.isspace()).any():
+    codes = few and not marked and all(map(text.WHOLE_NUMBER.fullmatch, numbers))
+    if all(map(text.PLAIN_NUMBER.fullmatch, texts)):
+        # Plain numbers are text on purpose, unless cells of spaces or of mixed types explain it.
+        if pd.api.types.infer_dtype(column) != "string" or column.str.isspace().any():
             return "f"
-        if not few:
+        if not codes:
+            text.parse_numbers(column.name, found.tolist())  # A stray value is the better clue.
             raise DataError(
-                f"column {column.name!r} holds {len(found):,} different whole numbers as text, "
-                f"such as {texts[0]!r}, which could be amounts or codes. Convert it with "
-                "pandas.to_numeric, or wrap it in C() if they are labels."
+                f"column {column.name!r} holds numbers as text, such as {texts[0]!r}, which could "
+                "be amounts or codes. Convert it with pandas.to_numeric, or wrap it in C() if "
+                "they are labels."
             )
-    if whole and few and not marked:
+    if codes:
         return "O"
     try:
         text.parse_numbers(column.name, texts)
@@ -137,7 +141,7 @@ def _labels(column: pd.Series, codes: IntArray, found: pd.Index, role: Role) -> 
 
 def _match(column: pd.Series, known: pd.CategoricalDtype) -> pd.Categorical:
     if column.dtype is known:
-        return column.array
+        return column.array.copy()
     codes, found = encode(column)
     labels, levels = found.tolist(), known.categories.tolist()
     places = find_labels(labels, levels)
@@ -152,7 +156,7 @@ def _match(column: pd.Series, known: pd.CategoricalDtype) -> pd.Categorical:
 
 def _numbers(column: pd.Series, style: str = "") -> tuple[FloatArray, str]:
     if column.dtype.kind in "iufb":
-        values = column.to_numpy(dtype=np.float64)
+        values = column.to_numpy(dtype=np.float64, copy=column.dtype != np.float64)
     else:
         codes, found = encode(column)
         if found.dtype.kind == "m":
@@ -199,13 +203,11 @@ def _dates(column: pd.Series, style: str = "") -> tuple[Array, str]:
     codes, found = encode(column)
     if isinstance(found, pd.PeriodIndex):
         found = found.to_timestamp()
-    if isinstance(found, pd.DatetimeIndex):
-        if found.tz is not None:
-            zone = style.removeprefix("zone ") if style.startswith("zone ") else None
-            found = found.tz_convert(zone or ("UTC" if style else found.tz))
-            style = style or f"zone {found.tz}"
-        distinct = found.tz_localize(None).to_numpy()
-    else:
-        texts = [str(value) for value in found.tolist()]
-        distinct, style = text.parse_dates(column.name, texts, style)
-    return np.append(distinct, np.datetime64("NaT", "s"))[codes], style
+    zone = style.removeprefix(_ZONE) if style.startswith(_ZONE) else None
+    if not isinstance(found, pd.DatetimeIndex):
+        found, style = text.parse_dates(column.name, [str(v) for v in found.tolist()], style)
+    if found.tz is not None:
+        # dateutil's zones have no name that could be saved and read back.
+        zone = zone or (str(found.tz) if isinstance(found.tz, ZoneInfo | timezone) else "UTC")
+        found, style = found.tz_convert(zone).tz_localize(None), _ZONE + zone
+    return np.append(found.to_numpy(), np.datetime64("NaT", "s"))[codes], style

@@ -75,19 +75,18 @@ def plain_label(label: object) -> object:
 def encode(column: pd.Series) -> tuple[IntArray, pd.Index]:
     """A column's distinct values, tidied and in order, and each row's code: -1 if missing."""
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if declared:
-        codes, found = column.array.codes, column.array.categories
-    else:
-        try:
-            codes, found = column.factorize()
-        except (TypeError, NotImplementedError) as error:
-            raise DataError(
-                f"column {column.name!r} holds collections, such as {column.dropna().iloc[0]!r}, "
-                "where one value for each row is needed. Spread them over several columns."
-            ) from error
-    tidy = _tidy(found)
+    try:
+        codes, found = (
+            (column.array.codes, column.dtype.categories) if declared else column.factorize()
+        )
+        tidy = _tidy(found)
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+        raise DataError(
+            f"column {column.name!r}, starting with {column.dropna().iloc[0]!r}, cannot be read "
+            f"({error}). Give each row one number, date or label; spread collections over columns."
+        ) from error
     if declared and tidy is found:
-        return codes, found
+        return codes.copy(), found
     merged, labels = tidy.factorize(sort=not declared)
     return recode(codes, merged), labels
 
@@ -119,7 +118,7 @@ def _of_one_type(values: list[Any]) -> pd.Index:
     if values and all(isinstance(value, bool | np.bool_) for value in values):
         return pd.Index(values, dtype=bool)
     if all(isinstance(value, Real | Decimal | np.bool_) for value in values):
-        return pd.Index([int(value) if value % 1 == 0 else float(value) for value in values])
+        return pd.Index([int(v) if float(v).is_integer() else float(v) for v in values])
     same = pd.Index(values, tupleize_cols=False)
     if same.dtype != object:
         return same

@@ -14,9 +14,16 @@ from patsy.contrasts import code_contrast_matrix
 from patsy.redundancy import pick_contrasts_for_term
 
 from pacopp_stats.arrays import Array, BoolArray, FloatArray, IntArray, Matrix
+from pacopp_stats.arrays import blocks as row_runs
 from pacopp_stats.design import limits
 from pacopp_stats.design.expressions import Expression
-from pacopp_stats.design.factors import Coded, check_row_by_row, codes_among, compute
+from pacopp_stats.design.factors import (
+    Coded,
+    check_literals,
+    check_row_by_row,
+    codes_among,
+    compute,
+)
 from pacopp_stats.design.labels import find_labels, plain_label
 from pacopp_stats.design.portable import load_expression, save_expression
 from pacopp_stats.design.syntax import Term
@@ -110,20 +117,14 @@ class Design:
                 unseen[factor.expression.name] = new
         columns[0], start = 1, 1
         for block in self.blocks:
-            part, *others = (
-                values[code] if contrast is None else contrast.take(values[code], axis=1)
-                for code, contrast in block
-            )
-            for other in others:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    part = (other[:, None] * part).reshape(-1, size)
-            if others and not np.isfinite(part).all():
+            out = columns[start : start + _width(block, self.factors)]
+            _fill(out, block, values)
+            if len(block) > 1 and not np.isfinite(out).all():
                 raise DataError(
                     f"the term {self.names[start]} overflows, so it cannot be modelled. Put its "
                     "columns in larger units."
                 )
-            columns[start : start + len(part)] = part
-            start += len(part)
+            start += len(out)
         return columns.T, unseen
 
     def to_json(self) -> dict[str, Any]:
@@ -160,19 +161,33 @@ class Design:
                 tuple((code, _load_contrast(factors[code], contrast)) for code, contrast in block)
                 for block in saved["blocks"]
             )
-            widths = (
-                math.prod(factors[code].width if by is None else len(by) for code, by in block)
-                for block in blocks
-            )
+            widths = (_width(block, factors) for block in blocks)
             if not all(blocks) or 1 + sum(widths) != len(saved["names"]):
                 raise ValueError("its names and columns differ in number")
         except PacoppError:
             raise
         except Exception as error:
             raise DataError(
-                f"the saved design is damaged ({error!r}), so it cannot predict. Save the fit again."
+                f"the saved design is damaged ({error!r}), so it cannot be used. Save it again."
             ) from error
         return cls(tuple(saved["names"]), factors, blocks)
+
+
+def _width(block: Block, factors: Mapping[str, Factor]) -> int:
+    return math.prod(factors[code].width if by is None else len(by) for code, by in block)
+
+
+def _fill(out: FloatArray, block: Block, values: Mapping[str, Array]) -> None:
+    """Write a block's columns, in runs of rows so that no second copy of them is held."""
+    for rows in row_runs(out.shape[1], len(out)):
+        part, *others = (
+            values[code][:, rows] if by is None else by.take(values[code][rows], axis=1)
+            for code, by in block
+        )
+        for other in others:
+            with np.errstate(over="ignore", invalid="ignore"):
+                part = (other[:, None] * part).reshape(-1, part.shape[1])
+        out[:, rows] = part
 
 
 def _load_contrast(factor: Factor, saved: Any) -> FloatArray | None:
@@ -184,6 +199,7 @@ def _load_contrast(factor: Factor, saved: Any) -> FloatArray | None:
 def _learn(expression: Expression, frame: pd.DataFrame, training: IntArray) -> tuple[Factor, Any]:
     """The factor, and the contrast that ``C()`` asked for."""
     states: dict[str, State] = {}
+    check_literals(expression, frame)
     value = compute(expression, frame, states, training)
     check_row_by_row(expression, frame, states, value)
     if not isinstance(value, Coded):

@@ -11,8 +11,15 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.arrays import FloatArray
-from pacopp_stats.design.expressions import Expression, is_numpy, labelled_name, name_of, parse
-from pacopp_stats.design.factors import check_row_by_row, compute, numbers_of
+from pacopp_stats.design.expressions import (
+    Expression,
+    is_numpy,
+    labelled_name,
+    name_of,
+    own_names,
+    parse,
+)
+from pacopp_stats.design.factors import check_literals, check_row_by_row, compute, numbers_of
 from pacopp_stats.design.frames import absent_column
 from pacopp_stats.design.kinds import Role
 from pacopp_stats.design.scope import BUILT_IN
@@ -58,7 +65,8 @@ def bind(products: Sequence[Term], frame: pd.DataFrame, scope: Mapping[str, Any]
     roles: dict[str, Role] = {}
     for code in dict.fromkeys(code for term in products for code in term):
         tree = _checked_tree(code)
-        columns, taken = {}, {}
+        columns: dict[str, None] = {}
+        taken = {}
         for name, use in _uses(tree, None):
             if use not in ("function", "module") and name in frame.columns:
                 columns[name] = None
@@ -111,15 +119,10 @@ def _uses(node: ast.AST, use: str | None) -> Iterator[tuple[str, str | None]]:
     """Each free name, and whether it is a function, a module, a label, or quoted."""
     if (name := name_of(node)) is not None:
         yield name, use or (None if isinstance(node, ast.Name) else "quoted")
-    elif isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.DictComp):
-        inner = list(ast.walk(node))
-        own = {n.arg for n in inner if isinstance(n, ast.arg)}
-        own |= {n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        for child in ast.iter_child_nodes(node):
-            yield from (found for found in _uses(child, None) if found[0] not in own)
     else:
+        own = own_names(node)
         for child in ast.iter_child_nodes(node):
-            yield from _uses(child, _use(node, child))
+            yield from (found for found in _uses(child, _use(node, child)) if found[0] not in own)
 
 
 def _use(parent: ast.AST, child: ast.AST) -> str | None:
@@ -172,6 +175,7 @@ def evaluate_reward(terms: Terms, frame: pd.DataFrame) -> FloatArray:
     reward = np.full(len(frame), np.nan)
     if seen.any():
         used = used if seen.all() else used[seen].reset_index(drop=True)
+        check_literals(expression, used)
         value = compute(expression, used, {})
         reward[seen] = numbers_of(expression, value)
         check_row_by_row(expression, used, {}, value)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.arrays import Array, FloatArray
+from pacopp_stats.arrays import FloatArray
 from pacopp_stats.errors import DataError
 
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*)?")
 LIKE_NUMBER = re.compile(r"[-+−(]?[$€£¥₹]?\s?-?[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[$€£¥₹%]?\)?")
 MISSING_MARK = re.compile(
-    r"[-–—.?*_]+|#.*[!?]|#?n[./]?[ad]\.?|<na>|\\n|nan|nat|null|none|missing|unknown|-?inf", re.I
+    r"[-–—.?*_]+|#.*[!?]|#?n[./]?[ad]\.?|<na>|\\n|nan|nat|null|missing|-?inf", re.I
 )
 LIKE_DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\2\d\d(\d\d)?"
@@ -35,13 +35,9 @@ _BY_DECIMAL_MARK = {
     )
     for mark, group in (".,", ",.")
 }
+# No format has a two-digit year, whose century would be a guess.
 _DATE_FORMATS = [
-    *(
-        f"{first}{mark}{second}{mark}{year}"
-        for first, second in (("%d", "%m"), ("%m", "%d"))
-        for mark in "/.-"
-        for year in ("%Y", "%y")
-    ),
+    *(form.replace("/", mark) for form in ("%d/%m/%Y", "%m/%d/%Y") for mark in "/.-"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
 ]
 
@@ -49,7 +45,7 @@ _DATE_FORMATS = [
 def parse_numbers(name: str, texts: list[str], style: str = "") -> tuple[FloatArray, str]:
     """The numbers that the texts spell, and their decimal mark."""
     if style != "," and all(map(PLAIN_NUMBER.fullmatch, texts)):
-        return np.array(texts, dtype=np.float64), "."
+        return np.array(texts, dtype=np.float64), style
     signs = {sign: text for text in texts for sign in _CURRENCY.findall(text)}
     if len(signs) > 1:
         first, second, *_ = signs.values()
@@ -86,8 +82,8 @@ def _not_numbers(name: str, texts: list[str], bare: list[str]) -> DataError:
     )
 
 
-def parse_dates(name: str, texts: list[str], style: str = "") -> tuple[Array, str]:
-    """The moments that the texts spell, in UTC if they give a zone, and their format."""
+def parse_dates(name: str, texts: list[str], style: str = "") -> tuple[pd.DatetimeIndex, str]:
+    """The moments that the texts spell, and their format."""
     dates = [text for text in texts if LIKE_DATE.fullmatch(text)]
     sample = dates[0] if dates else ""
     formats = ["ISO8601"]
@@ -111,7 +107,9 @@ def parse_dates(name: str, texts: list[str], style: str = "") -> tuple[Array, st
             f"column {name!r} holds {value!r}, so it cannot be read as dates in one format. "
             f"{remedy}"
         )
-    return _settle(name, texts, readings, style, remedy)
+    moments, style = _settle(name, texts, readings, style, remedy)
+    zoned = re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", sample)
+    return pd.DatetimeIndex(moments, tz="UTC" if zoned else None), style
 
 
 def _settle(

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import patsy
 
-from pacopp_stats.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix
 from pacopp_stats.design.kinds import days
 from pacopp_stats.design.limits import check_width
 
@@ -25,6 +25,11 @@ def as_floats(values: Any) -> FloatArray:
     if array.dtype.kind in "OUSc" and array.size and isinstance(array.flat[0], str | complex):
         raise TypeError(f"it needs real numbers, and was given {array.flat[0]!r}")
     return days(array) if array.dtype.kind in "mM" else array.astype(np.float64, copy=False)
+
+
+def not_finite_rows(columns: FloatArray) -> BoolArray:
+    """The rows in which any of these columns is NaN or infinite."""
+    return ~np.asarray(np.isfinite(np.atleast_2d(columns)).all(axis=0))
 
 
 def _learn_center(rows: IntArray, x: Any) -> State:
