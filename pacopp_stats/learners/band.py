@@ -22,6 +22,11 @@ class Training:
     population: Matrix
     rng: np.random.Generator
 
+    @property
+    def fitted_levels(self) -> list[float]:
+        """The levels of the sides that are not open."""
+        return [level for level in self.levels if level is not None]
+
 
 @dataclass(frozen=True, eq=False)
 class Pieces:

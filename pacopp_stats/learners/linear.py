@@ -60,8 +60,7 @@ class LinearQuantiles:
 
 def fit_linear(training: Training) -> QuantileBand:
     """The band between two weighted linear quantile regressions."""
-    x = training.x
-    levels = [level for level in training.levels if level is not None]
+    x, levels = training.x, training.fitted_levels
     centre, coefficients = np.zeros(x.shape[1]), np.zeros((x.shape[1], len(levels)))
     if len(x):
         coefficients = solve_quantiles(x, training.y, levels, training.weights).T
