@@ -3,102 +3,143 @@
 A plane is optimal when each row has a *pull* between (q − 1)·weight and q·weight, at the top of
 that range if the row is above the plane and at the bottom if below, and the pulls balance:
 ``pulls @ x == 0``. The method keeps two pairs of positive numbers for each row: the `parts` above
-and below, whose difference is the residual, and the `slacks` from the pull to the two ends of its
-range. It drives the products of parts and slacks, whose sum is the duality gap, to zero together.
+and below, whose difference is the residual, and the `slacks` from the pull to the top and bottom
+of its range. Their products sum to the duality gap, and are driven to zero together.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray, FloatArray, Matrix
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.quantreg.problem import Problem, inverse_root, order_statistic
 
+_TRUSTING_STEPS = 25
 _MOST_STEPS = 500
 _SIDES = np.array([[-1.0], [1.0]])
 
 
-def interior_point(problem: Problem, plane: FloatArray | None = None) -> FloatArray:
-    """The optimal plane, or one well inside the set of them, starting from a guess if given."""
-    x, weights = problem.x, problem.weights
-    plane = _first_guess(problem) if plane is None else plane
-    residuals = problem.residuals(plane)
-    if (np.abs(residuals) <= problem.rounding(plane)).all():
-        return plane
-    parts, slacks = _centred_start(problem, residuals)
-    top_pulls = problem.q * weights
-    total_pull = top_pulls.sum()
-    usual_weight = order_statistic(weights, 0.5)
-    for _ in range(_MOST_STEPS):
-        products = parts * slacks
-        gap = products.sum()
-        imbalance = (top_pulls - slacks[0]) @ x
-        if gap < 1e-15 * total_pull * (1 + (plane @ plane) ** 0.5) and _balanced(
-            problem, imbalance
-        ):
-            return plane
-        inverse_slacks = _SIDES / slacks
-        ratios = parts * inverse_slacks
-        stiffness = 1 / (ratios[1] - ratios[0])
-        root = inverse_root(x, stiffness, cutoff=1e-15)
+def interior_point(
+    problem: Problem, guess: FloatArray | None = None, *, product: float = 0, undecided: int = 0
+) -> FloatArray:
+    """The optimal plane, or one well inside the set of them.
 
-        # Mehrotra's predictor aims at a gap of zero. Changes are relative to present values.
-        move = root @ (((stiffness * residuals) @ x + imbalance) @ root)
-        predicted = residuals - x @ move
-        slack_change = stiffness * predicted * inverse_slacks
-        part_change = -1 - slack_change
-        slack_step, part_step = _longest_step(slack_change), _longest_step(part_change)
-        second_order = products * slack_change * part_change
-        first_order = np.vdot(products, slack_change)
-        left = (
-            1
-            - part_step
-            + ((slack_step - part_step) * first_order + slack_step * part_step * second_order.sum())
-            / gap
+    A close `guess` saves steps if `product` gives the size of the weighted residuals near it.
+    With `undecided`, a rough plane is returned once fewer rows than that are in doubt.
+    """
+    guess = _first_guess(problem) if guess is None else guess
+    plane = _follow_path(problem, guess, product, _TRUSTING_STEPS, undecided) if product else None
+    if plane is None:
+        # A start that trusts a poor guess only crawls away from it. This one trusts nothing.
+        product = problem.q * float(np.mean(problem.weights * np.abs(problem.residuals(guess))))
+        plane = _follow_path(problem, guess, product, _MOST_STEPS, undecided)
+    if plane is None:
+        raise PacoppError(
+            f"the quantile regression was not proven optimal in {_MOST_STEPS} steps, so it has no "
+            "answer. Look for weights or values that are many orders of magnitude from the rest."
         )
-        mean_product = gap / products.size
-        if left < 0.05:
-            near = np.abs(predicted) <= np.maximum(
-                10 * mean_product / usual_weight, problem.rounding(plane)
-            )
-            proven = _proven_optimum(problem, plane + move, near, slacks)
-            if proven is not None:
-                return proven
-
-        # The corrector aims as far as the predictor could go, and allows for its curvature.
-        # After a short predictor step that curvature is a poor guide, and in full it stalls.
-        trust = min(1, 2 * slack_step, 2 * part_step)
-        aims = mean_product * max(left, 1e-3) ** 3 - trust * second_order
-        shifts = aims * inverse_slacks
-        shifted = residuals + shifts[0] + shifts[1]
-        move = root @ (((stiffness * shifted) @ x + imbalance) @ root)
-        slack_change = stiffness * (shifted - x @ move) * inverse_slacks
-        part_change = aims / products - 1 - slack_change
-        slack_step, part_step = _longest_step(slack_change), _longest_step(part_change)
-        slacks *= 1 + slack_step * slack_change
-        parts *= 1 + part_step * part_change
-        plane = plane + part_step * move
-        residuals = problem.residuals(plane)
-    raise PacoppError(
-        f"the quantile regression was not proven optimal in {_MOST_STEPS} steps, so it has no "
-        "answer. Look for weights or values that are many orders of magnitude from the rest."
-    )
+    return plane
 
 
 def _first_guess(problem: Problem) -> FloatArray:
     """Least squares without the outliers, raised or lowered to the quantile."""
     shares = problem.weights / problem.weights.sum()
-    plane = (shares * problem.y.clip(-20, 20)) @ problem.x
+    low, high = order_statistic(problem.y, 0.05), order_statistic(problem.y, 0.95)
+    fence = 3 * (high - low)
+    plane = (shares * problem.y.clip(low - fence, high + fence)) @ problem.x
     return plane + order_statistic(problem.residuals(plane), problem.q) * (shares @ problem.x)
 
 
-def _centred_start(problem: Problem, residuals: FloatArray) -> tuple[Matrix, Matrix]:
-    """Parts and slacks that fit the residuals and have nearly equal products."""
-    product = problem.q * (problem.weights @ np.abs(residuals)) / len(residuals)
-    parts = np.maximum(-_SIDES * residuals, 0) + product / problem.weights
-    return parts, parts[::-1] * (problem.weights / (parts[0] + parts[1]))
+def _follow_path(
+    problem: Problem, plane: FloatArray, product: float, steps: int, undecided: int
+) -> FloatArray | None:
+    """Shrink the products from about `product`, or give up after so many steps."""
+    if problem.lies_on(plane):
+        return plane
+    parts = np.maximum(-_SIDES * problem.residuals(plane), 0) + product / problem.weights
+    slacks = parts[::-1] * (problem.weights / (parts[0] + parts[1]))
+    top_pulls = problem.q * problem.weights
+    total_pull, usual_weight = top_pulls.sum(), order_statistic(problem.weights, 0.5)
+    for _ in range(steps):
+        gap = float(np.vdot(parts, slacks))
+        if not 0 < gap < np.inf:
+            break
+        product, residuals = gap / parts.size, problem.residuals(plane)
+        if undecided and np.count_nonzero(top_pulls * np.abs(residuals) < 2 * product) < undecided:
+            return plane
+        imbalance = (top_pulls - slacks[0]) @ problem.x
+        if 20 * gap < total_pull * problem.rounding(plane) and _balanced(problem, imbalance):
+            return plane
+
+        # Mehrotra's predictor aims at a gap of zero, and the corrector as far as that one got.
+        system = _NewtonSystem(problem.x, residuals, imbalance, parts, slacks)
+        step = system.step()
+        share_left = system.gap_after(step) / gap
+        if share_left < 0.05:
+            target = plane + step.plane
+            reach = max(10 * product / usual_weight, problem.rounding(plane))
+            near = np.flatnonzero(np.abs(problem.residuals(target)) <= reach)
+            if (proven := _proven_optimum(problem, target, near, slacks)) is not None:
+                return proven
+        step = system.step(product * max(share_left, 1e-3) ** 3 - system.curvature(step))
+        plane = plane + step.part_length * step.plane
+        parts *= 1 + step.part_length * step.parts
+        slacks *= 1 + step.slack_length * step.slacks
+    return None
 
 
-def _longest_step(relative_change: Matrix) -> float:
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """A move of the plane, relative changes in parts and slacks, and how much of each is safe."""
+
+    plane: FloatArray
+    parts: Matrix
+    slacks: Matrix
+    part_length: float
+    slack_length: float
+
+
+class _NewtonSystem:
+    """The conditions for an optimum, linearised at one point and factorised."""
+
+    def __init__(
+        self, x: Matrix, residuals: FloatArray, imbalance: FloatArray, parts: Matrix, slacks: Matrix
+    ) -> None:
+        self.x, self.residuals, self.imbalance = x, residuals, imbalance
+        self.products = parts * slacks
+        self.per_slack = _SIDES / slacks
+        ratios = parts * self.per_slack
+        self.stiffness = 1 / (ratios[1] - ratios[0])
+        self.root = inverse_root(x, self.stiffness, cutoff=1e-15)
+
+    def step(self, aims: Matrix | None = None) -> _Step:
+        """The step that balances the pulls and takes the products to `aims`, or to zero."""
+        residuals = self.residuals
+        if aims is not None:
+            residuals = residuals + (aims * self.per_slack).sum(axis=0)
+        plane = self.root @ (((self.stiffness * residuals) @ self.x + self.imbalance) @ self.root)
+        slacks = self.stiffness * (residuals - self.x @ plane) * self.per_slack
+        parts = -1 - slacks
+        if aims is not None:
+            parts += aims / self.products
+        return _Step(plane, parts, slacks, _safe_length(parts), _safe_length(slacks))
+
+    def gap_after(self, step: _Step) -> float:
+        """The sum of the products after a step."""
+        with_new_parts = self.products * (1 + step.part_length * step.parts)
+        return float(
+            with_new_parts.sum() + step.slack_length * np.vdot(with_new_parts, step.slacks)
+        )
+
+    def curvature(self, step: _Step) -> Matrix:
+        """The change in the products that the linearisation leaves out of a step."""
+        # Judged from a step that was cut short, this is a poor guide, and in full it stalls.
+        trust = min(1, 2 * step.part_length, 2 * step.slack_length)
+        return trust * self.products * step.parts * step.slacks
+
+
+def _safe_length(relative_change: Matrix) -> float:
     """The share of a change, at most all of it, that leaves every value positive."""
     return 0.999 / max(-float(relative_change.min()), 0.999)
 
@@ -109,19 +150,19 @@ def _balanced(problem: Problem, imbalance: FloatArray) -> bool:
 
 
 def _proven_optimum(
-    problem: Problem, plane: FloatArray, near: BoolArray, slacks: Matrix
+    problem: Problem, plane: FloatArray, near: IntArray, slacks: Matrix
 ) -> FloatArray | None:
     """The closest plane through the `near` rows, if pulls can be found that prove it optimal."""
-    rows = np.flatnonzero(near)
-    touching = problem.take(rows)
-    room = slacks[0, rows] * slacks[1, rows] / touching.weights
+    touching = problem.take(near)
+    to_top, to_bottom = slacks.take(near, axis=1)
+    room = to_top * to_bottom / touching.weights
     root = inverse_root(touching.x, room, cutoff=1e-10)
     plane = plane + root @ ((room * touching.residuals(plane)) @ touching.x @ root)
-    if (np.abs(touching.residuals(plane)) > touching.rounding(plane)).any():
+    if not touching.lies_on(plane):
         return None
     pulls = problem.weights * (problem.q - (problem.residuals(plane) < 0))
-    slack = slacks[0, rows]
-    pulls[rows] = problem.q * touching.weights - slack
-    slack += room * (touching.x @ (root @ (pulls @ problem.x @ root)))
-    pulls[rows] = problem.q * touching.weights - slack.clip(0, touching.weights)
+    pulls[near] = problem.q * touching.weights - to_top
+    # The rows on the plane take up the imbalance, each according to its room.
+    to_top += room * (touching.x @ (root @ (pulls @ problem.x @ root)))
+    pulls[near] = problem.q * touching.weights - to_top.clip(0, touching.weights)
     return plane if _balanced(problem, pulls @ problem.x) else None

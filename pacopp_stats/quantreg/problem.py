@@ -1,7 +1,9 @@
 """A quantile regression in standard units, and the linear algebra that its solvers share."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +33,15 @@ class Problem:
         """How far each y lies above the plane."""
         return self.y - self.x @ plane
 
-    def rounding(self, plane: FloatArray) -> FloatArray:
-        """The size of residual below which each row counts as lying on the plane."""
-        return 2e-14 * (1 + np.linalg.norm(plane)) * np.sqrt(self.leverage)
+    def rounding(self, plane: FloatArray) -> float:
+        """The size of residual below which a usual row counts as lying on the plane."""
+        return 2e-14 * (1 + math.hypot(*plane.tolist()))
+
+    def lies_on(self, plane: FloatArray) -> bool:
+        """Whether every row is on the plane, to within rounding error."""
+        return bool(
+            (np.abs(self.residuals(plane)) <= self.rounding(plane) * np.sqrt(self.leverage)).all()
+        )
 
 
 def inverse_root(x: Matrix, weights: FloatArray, *, cutoff: float) -> Matrix:
@@ -51,7 +59,7 @@ def inverse_root(x: Matrix, weights: FloatArray, *, cutoff: float) -> Matrix:
         if np.vdot(root, root) * gram.trace() < 1e12:
             return root
     # The Gram matrix has lost the weakest directions, which a QR factorisation still holds.
-    triangle = np.zeros_like(gram)
+    triangle: Any = np.zeros_like(gram)
     for rows in blocks(*x.shape):
         triangle = np.linalg.qr(np.vstack([triangle, x[rows] * roots[rows, None]]), mode="r")
     _, values, directions = np.linalg.svd(triangle)
@@ -60,6 +68,6 @@ def inverse_root(x: Matrix, weights: FloatArray, *, cutoff: float) -> Matrix:
 
 
 def order_statistic(values: FloatArray, share: float) -> float:
-    """A quantile without interpolation, at a tenth of the overhead of `numpy.quantile`."""
+    """A quantile without interpolation, at a fraction of the overhead of `numpy.quantile`."""
     rank = min(int(share * len(values)), len(values) - 1)
     return float(np.partition(values, rank)[rank])

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from pacopp_stats.arrays import FloatArray, Matrix, blocks, take_rows
 from pacopp_stats.errors import DataError, checked_share, counted
-from pacopp_stats.quantreg.interior import interior_point as optimal_plane
 from pacopp_stats.quantreg.problem import Problem, order_statistic
+from pacopp_stats.quantreg.screening import optimal_plane
 from pacopp_stats.whitening import whitening
 
 
@@ -43,8 +43,8 @@ def solve_quantile(
     Notes
     -----
     Where many planes are optimal, as for the median of an even number of values, the result
-    lies inside that set and not at a corner of it, as that of R's ``rq`` does. The fitted values
-    then do not depend on the units, order or coding of the columns.
+    lies inside that set, whereas R's ``rq`` gives one of its corners. So the fitted values do not
+    depend on the units, order or coding of the columns.
 
     Examples
     --------
@@ -64,6 +64,7 @@ def solve_quantile(
     return solve_quantiles(design, response, [level], row_weights)[0]
 
 
+@np.errstate(all="ignore")  # An overflow fails the proof of optimality, which is reported.
 def solve_quantiles(
     x: Matrix, y: FloatArray, levels: Sequence[float], weights: FloatArray | None
 ) -> Matrix:
@@ -94,6 +95,11 @@ def solve_quantiles(
         unit = scale if q <= 0.5 else -scale
         plane = optimal_plane(Problem(white, y / unit, weights, leverage, min(q, 1 - q)))
         row += unit * (transform @ plane)
+    if not np.isfinite(coefficients).all():
+        raise DataError(
+            f"a coefficient is beyond {np.finfo(float).max:.0e}, so it cannot be stored. Rescale "
+            "the variables to more ordinary units."
+        )
     return coefficients
 
 
