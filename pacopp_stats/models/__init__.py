@@ -6,7 +6,8 @@ from pacopp_stats.models.estimators import EstimatorModel, fit_estimator
 from pacopp_stats.models.holes import Hole, find_hole
 from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.misfit import Misfit, find_misfit
-from pacopp_stats.models.rules import describe_rows, regions
+from pacopp_stats.models.rules import regions
+from pacopp_stats.models.scan import describe_rows
 
 __all__ = [
     "ChoiceModel",

@@ -5,19 +5,28 @@ residuals within bins, and against products, show which few are worth building.
 """
 
 from collections.abc import Iterator
-from math import log
+from math import inf, log
 
 import numpy as np
 
 from pacopp_stats.arrays import FloatArray, Matrix
 from pacopp_stats.models.inputs import Contexts
-from pacopp_stats.models.rules import Scan, binned, sums_by
+from pacopp_stats.models.rules import Box, Condition, binned, sums_by
+from pacopp_stats.models.scan import Scan
 from pacopp_stats.models.terms import Levels, Product, Standard, Step, Term, splines
 
 _MOST_LEVELS = 50
 _MOST_LEVELS_IN_PRODUCTS = 12
 _MOST_COLUMNS_IN_TRIPLES = 24
 _MOST_LINES = 3
+
+
+def _step(box: Box) -> Step:
+    """A step down at one cut is the same term as a step up there, so it is written that way."""
+    first, *others = box.conditions
+    if not others and first.levels is None and first.low == -inf:
+        return Step(Box((Condition(first.index, low=first.high),)))
+    return Step(box)
 
 
 class Candidates:
@@ -35,11 +44,16 @@ class Candidates:
                 self.factors.append(Standard(index, float(values.mean()), float(values.std())))
             elif len(context.levels) <= _MOST_LEVELS_IN_PRODUCTS:
                 self.factors.append(Levels(index))
+        self._squares = {
+            factor.index: [Product((factor, factor))]
+            for factor in self.factors
+            if isinstance(factor, Standard)
+        }
         parts = [factor.columns(contexts) for factor in self.factors]
         self.widths = np.array([len(part) for part in parts])
         self.columns = np.vstack(parts) if parts else np.empty((0, 1))
         self.columns -= self.columns.mean(axis=1, keepdims=True)
-        self.squares = self.columns**2
+        self.squared = self.columns**2
 
     def propose(self, residuals: Matrix, variances: FloatArray) -> dict[Term, float]:
         """Terms to try, each with the log of the number of rivals that it was picked from."""
@@ -51,27 +65,30 @@ class Candidates:
             contrasts = np.linalg.eigh(scaled @ scaled.T)[1][:, -_MOST_LINES:]
             values = np.vstack((variances, contrasts.T @ residuals))
         boxes = Scan(self.contexts, self.fine, values).boxes(depth=3)[:3]
-        steps: dict[Term, float] = {Step(box): box.freedom(self.contexts) for box in boxes}
-        return dict(self._curves(sums)) | dict(self._products(values)) | steps
+        # A linear term absorbs most of a step, and what it leaves looks like a narrow range.
+        boxes += [wider for box in boxes[:2] for wider in box.opened()]
+        steps = ((_step(box), log(8) + box.freedom(self.contexts)) for box in boxes)
+        return dict([*self._curves(sums), *self._products(values), *steps])
 
     def _curves(self, sums: list[Matrix]) -> Iterator[tuple[Term, float]]:
-        """Splines or dummies for the contexts whose bins differ most."""
+        """Splines, squares or dummies for the contexts whose bins differ most."""
         surprise = []
         for each in sums:
-            df = max(1, (np.count_nonzero(each[0]) - 1) * (len(each) - 1))
+            df = max(1, (int(np.count_nonzero(each[0])) - 1) * (len(each) - 1))
             surprise.append(((each[1:] ** 2 / (each[0] + 1e-9)).sum() - df) / np.sqrt(df))
-        freedom = log(4 * len(sums))
+        freedom = log(8 * len(sums))
         for index in np.argsort(surprise)[-3:].tolist():
             context = self.contexts[index]
             if context.levels is None:
-                yield from ((spline, freedom) for spline in splines(index, context.values))
+                curves = [*splines(index, context.values), *self._squares.get(index, ())]
+                yield from ((curve, freedom) for curve in curves)
             elif len(context.levels) <= _MOST_LEVELS:
                 yield Levels(index), freedom
 
     def _pair_strengths(self, values: Matrix) -> Matrix:
         """For each two factors, the chi-squared statistic of their product less its mean."""
         found = sum(((self.columns * line) @ self.columns.T) ** 2 for line in values[1:])
-        found = found / ((self.squares * values[0]) @ self.squares.T + 1e-9) - (len(values) - 1)
+        found = found / ((self.squared * values[0]) @ self.squared.T + 1e-9) - (len(values) - 1)
         starts = np.cumsum(self.widths) - self.widths
         return np.add.reduceat(np.add.reduceat(found, starts, axis=0), starts, axis=1)
 

@@ -72,7 +72,7 @@ def fit_choices(inputs: Inputs, taken: IntArray, n_actions: int, sample: Sample)
 
 def _trial(taken: IntArray, count: int, basis: Basis, start: Matrix | None) -> Trial:
     """A fit whose residuals treat the rows' covariances as multiples of their average."""
-    coefficients = Multinomial(basis, taken, count).solve(start, tolerance=1e-3)
+    coefficients = Multinomial(basis, taken, count).solve(start, tolerance=1e-2)
     chances = softmax(basis.times(coefficients))
     chosen = taken == np.arange(count)[:, None]
     variances = (chances * (1 - chances)).sum(axis=0) + 1e-12

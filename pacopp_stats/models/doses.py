@@ -85,6 +85,9 @@ def fit_doses(
     3.0 2.0
     """
     spread = _spread_inputs(inputs, spread)
+    # A large level would otherwise leak rounding error into every coefficient.
+    level = dose.mean()
+    dose = dose - level
     mean, log_sd, mixture = Form.of(inputs), Form.of(spread), None
     if sample.search is not None:
         rows, unit = sample.searched()
@@ -98,7 +101,9 @@ def fit_doses(
     if mixture is not None and len(mixture.shares) > 1:
         shape = refit_mixture(residuals, mixture)
     limits = float(logs.min()) - 1, float(logs.max()) + 1
-    return DoseModel(mean, means.change @ centre, log_sd, spreads.change @ width, limits, shape)
+    slopes = means.change @ centre
+    slopes[0] += level
+    return DoseModel(mean, slopes, log_sd, spreads.change @ width, limits, shape)
 
 
 def _fit(

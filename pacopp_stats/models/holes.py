@@ -9,7 +9,7 @@ from pacopp_stats.arrays import Array, BoolArray, FloatArray
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import listing
 from pacopp_stats.models.inputs import Contexts, jitter, take_contexts, thinned
-from pacopp_stats.models.rules import describe_rows
+from pacopp_stats.models.scan import describe_rows
 
 _SHORTEST_RUN = 100
 _RARE_TAIL = 1e-3
@@ -53,7 +53,7 @@ def find_hole(
         rows = rows[thinned(len(rows), 200_000)]
         wanted = np.broadcast_to(target.take(rows).chances, (len(target.chances), len(rows)))
         missing = {listing(target.untried): 1 - wanted.sum(axis=0)} if target.untried else {}
-        for code in np.flatnonzero(wanted.any(axis=1)):
+        for code in np.flatnonzero(wanted.any(axis=1)).tolist():
             chance = np.broadcast_to(logger.chances[code], len(taken))
             never = _never_tried(chance, taken == code, training) if fitted else chance == 0
             missing[action.show(code)] = wanted[code] * never[rows]

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pacopp_stats.arrays import IntArray, Matrix, Selection, take_rows
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, Selection, take_rows
 from pacopp_stats.contexts import Context
 
 Contexts: TypeAlias = tuple[Context, ...]
@@ -56,9 +56,9 @@ def take_contexts(contexts: Contexts, rows: Selection) -> Contexts:
     return tuple(context.take(rows) for context in contexts)
 
 
-def jitter(size: int) -> Matrix:
+def jitter(size: int) -> FloatArray:
     """Evenly spread numbers between 0 and 1 with no period for a log's order to fall in with."""
-    return np.arange(1, size + 1) * _GOLDEN % 1
+    return np.arange(1, size + 1, dtype=np.float64) * _GOLDEN % 1
 
 
 def thinned(size: int, most: int = SEARCH_ROWS) -> Selection:

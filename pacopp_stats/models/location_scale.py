@@ -12,17 +12,14 @@ from pacopp_stats.models.basis import Basis
 from pacopp_stats.models.search import Trial
 
 # No row's spread is taken for less than this share of the typical one.
-LEAST_SPREAD = 1e-4
+_LEAST_SPREAD = 1e-4
 
 
 def fit_mean(basis: Basis, dose: FloatArray, weights: FloatArray | None) -> FloatArray:
     """Least squares, on the orthogonal columns."""
-    level = dose.mean()
     if weights is None:
-        slopes = basis.cross(dose - level) / basis.size
-    else:
-        slopes = np.linalg.solve(basis.gram(weights), basis.cross((dose - level) * weights))
-    return slopes + level * basis.means
+        return basis.cross(dose) / basis.size
+    return np.linalg.solve(basis.gram(weights), basis.cross(dose * weights)).astype(np.float64)
 
 
 def check_spread(dose: FloatArray, residuals: FloatArray) -> None:
@@ -61,7 +58,7 @@ def fit_log_mean(basis: Basis, sizes: FloatArray, start: FloatArray | None = Non
 def sizes_of(residuals: FloatArray, power: int) -> FloatArray:
     """A power of the residuals' sizes, kept off 0 so that its log has a finite fit."""
     sizes = np.abs(residuals)
-    return np.maximum(sizes, LEAST_SPREAD * sizes.mean()) ** power
+    return np.maximum(sizes, _LEAST_SPREAD * sizes.mean()) ** power
 
 
 def mean_trial(
@@ -71,10 +68,10 @@ def mean_trial(
     residuals = dose - basis.times(coefficients)
     check_spread(dose, residuals)
     weights = np.ones(len(dose)) if weights is None else weights
-    variance = weights @ residuals**2 / len(dose)
+    variance = float(weights @ residuals**2) / len(dose)
     scores = weights * residuals / np.sqrt(variance)
-    # Spare rows, not all rows, so that a wide model on a short log gains nothing by chance.
     deviance = len(dose) * np.log(variance)
+    # A wide model on a short log leaves few rows to spare, and each fall in deviance is larger.
     dispersion = len(dose) / max(len(dose) - basis.rank, 1)
     return Trial(coefficients[None], deviance, scores[None], weights, dispersion)
 

@@ -17,7 +17,8 @@ from pacopp_stats.arrays import Array, BoolArray, IntArray, Matrix, blocks
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import listing
 from pacopp_stats.models.inputs import Contexts, take_contexts, thinned
-from pacopp_stats.models.rules import Bins, Condition, Scan, binned, runs, sums_by
+from pacopp_stats.models.rules import Bins, Condition, binned, runs, sums_by
+from pacopp_stats.models.scan import Scan
 from pacopp_stats.models.tallies import Tally
 
 _LEVEL = 0.001
@@ -51,8 +52,10 @@ class _Region:
         parts = [each.words(contexts) for each in self.conditions]
         if self.parity is None:
             return f"where {' and '.join(parts)}" if parts else "overall"
-        counts = [["none", "one"], ["both or neither", "just one"], ["none or two", "one or all"]]
-        return f"where {counts[len(parts) - 1][self.parity]} of {listing(parts, quote=False)} holds"
+        if len(parts) == 1:
+            return f"outside {parts[0]}"
+        counts = [["both or neither", "just one"], ["none or two", "one or all"]][len(parts) - 2]
+        return f"where {counts[self.parity]} of {listing(parts, quote=False)} hold"
 
 
 # Sums of a tally's lines over some regions, and a function that builds the region at a place.

@@ -12,15 +12,18 @@ from functools import cached_property
 
 import numpy as np
 
-from pacopp_stats.arrays import FloatArray, IntArray, Matrix, Selection, blocks
+from pacopp_stats.arrays import IntArray, Matrix, Selection, blocks
 from pacopp_stats.models.basis import Basis
 from pacopp_stats.models.inputs import thinned
 
 # Next to one row's information this is nothing, but it keeps separated fits finite.
 _RIDGE = 1e-3
-_MOST_NEWTON_PARAMETERS = 700
-_MOST_STEPS = 300
+_CHEAP_HESSIAN = 100
+_LARGEST_HESSIAN = 2000
+_MOST_STEPS = 600
 _PILOT_ROWS = 30_000
+
+_Inverse = Callable[[Matrix], Matrix]
 
 
 def softmax(logits: Matrix) -> Matrix:
@@ -77,10 +80,9 @@ class Multinomial:
             gradient += self.basis.cross(odds, rows)
         return float(loss), gradient
 
-    def _inverse_curvature(self, coefficients: Matrix) -> Callable[[Matrix], Matrix]:
-        """Multiplication by the inverse Hessian or, if that is too large, by its average block."""
+    def _inverse_curvature(self, coefficients: Matrix, *, exact: bool) -> _Inverse:
+        """Multiplication by the inverse Hessian or, unless `exact`, by that of an average row."""
         others, rank = coefficients.shape
-        exact = coefficients.size <= _MOST_NEWTON_PARAMETERS
         width = rank if exact else 1
         hessian = np.kron(self._ridge, np.eye(width))
         diagonal, each = hessian.reshape(others, width, others, width), np.arange(others)
@@ -100,27 +102,29 @@ class Multinomial:
         basis = Basis(self.basis.given[:, rows], self.basis.added[:, rows], self.basis.change)
         return Multinomial(basis, self.taken[rows], self.count)
 
-    def _start(self) -> tuple[Matrix, Callable[[Matrix], Matrix] | None]:
+    def _start(self) -> tuple[Matrix, _Inverse]:
         """A pilot fit and its curvature if the log is long, and otherwise constant chances."""
         size, counts = self.basis.size, np.bincount(self.taken, minlength=self.count) + 0.5
         constant = np.outer(np.log(counts[1:] / counts[0]), self.basis.means)
         pilot_size = max(_PILOT_ROWS, 100 * constant.size)
         if size < 3 * pilot_size:
-            return constant, None
+            return constant, self._inverse_curvature(constant, exact=False)
         pilot = self._take(thinned(size, pilot_size))
         start = pilot.solve(constant, tolerance=1e-2)
-        inverse = pilot._inverse_curvature(start)
+        inverse = pilot._inverse_curvature(start, exact=start.size <= _CHEAP_HESSIAN)
         return start, lambda slope: inverse(slope) * (pilot_size / size)
 
-    def solve(self, start: Matrix | None = None, *, tolerance: float = 1e-11) -> Matrix:
-        """The coefficients, to within about `tolerance` in deviance."""
-        point, inverse = self._start() if start is None else (start, None)
-        inverse = inverse or self._inverse_curvature(point)
+    def solve(self, start: Matrix | None = None, *, tolerance: float = 1e-12) -> Matrix:
+        """The coefficients, to within about `tolerance` in deviance for each thousand rows."""
+        if start is None:
+            point, inverse = self._start()
+        else:
+            point = start
+            inverse = self._inverse_curvature(point, exact=point.size <= _CHEAP_HESSIAN)
         tolerance *= max(1, self.basis.size / 1000)
         loss, gradient = self.loss(point)
         history: deque[tuple[Matrix, Matrix]] = deque(maxlen=20)
-        patience = 3 if point.size <= _MOST_NEWTON_PARAMETERS else 20
-        last, slow = np.inf, 0
+        last, slow_steps = np.inf, 0
         for _ in range(_MOST_STEPS):
             step = _direction(gradient, inverse, history)
             promise = float(np.vdot(gradient, step))
@@ -137,22 +141,21 @@ class Multinomial:
             if np.vdot(moved, turned) > 0:
                 history.append((moved, turned))
             point, loss, gradient = point + moved, new_loss, new_gradient
-            slow += patience if length < 1 and patience == 3 else promise > last / 30
-            last = promise
-            if slow >= patience:
-                inverse, slow = self._inverse_curvature(point), 0
-                if patience == 3:
-                    history.clear()
+            last, slow_steps = promise, slow_steps + (promise > last / 30)
+            # Pay for a Hessian once slow steps have cost about as much as it does.
+            if slow_steps > 1 + point.size / 20 and point.size <= _LARGEST_HESSIAN:
+                inverse, slow_steps = self._inverse_curvature(point, exact=True), 0
+                history.clear()
         return point
 
 
 def _direction(
-    gradient: Matrix, inverse: Callable[[Matrix], Matrix], history: deque[tuple[Matrix, Matrix]]
+    gradient: Matrix, inverse: _Inverse, history: deque[tuple[Matrix, Matrix]]
 ) -> Matrix:
     """The L-BFGS two-loop recursion around an earlier inverse Hessian."""
-    shares: list[FloatArray] = []
+    shares: list[float] = []
     for moved, turned in reversed(history):
-        shares.append(np.vdot(moved, gradient) / np.vdot(moved, turned))
+        shares.append(float(np.vdot(moved, gradient) / np.vdot(moved, turned)))
         gradient = gradient - shares[-1] * turned
     step = inverse(gradient)
     for moved, turned in history:

@@ -13,7 +13,7 @@ from pacopp_stats.models.rules import sums_by
 from pacopp_stats.models.terms import Spline, Term
 
 _MOST_ROUNDS = 12
-_REFITS = 3
+_REFITS = 5
 
 
 @dataclass(frozen=True, eq=False)

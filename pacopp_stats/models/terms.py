@@ -1,5 +1,7 @@
 """The terms that a search may add to a model. Each gives its columns as lines, rows last."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -45,7 +47,7 @@ class Standard:
     sd: float
 
     def columns(self, contexts: Contexts) -> Matrix:
-        return np.clip((contexts[self.index].values[None] - self.mean) / self.sd, -3, 3)
+        return np.clip((contexts[self.index].values[None] - self.mean) / self.sd, -4, 4)
 
     def words(self, contexts: Contexts) -> str:
         return contexts[self.index].name
@@ -108,10 +110,14 @@ class Product:
         return reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[1]), parts)
 
     def words(self, contexts: Contexts) -> str:
-        return ":".join(factor.words(contexts) for factor in self.factors)
+        return _joined([factor.words(contexts) for factor in self.factors])
 
     def names(self, contexts: Contexts) -> list[str]:
-        return list(map(":".join, product(*(factor.names(contexts) for factor in self.factors))))
+        return list(map(_joined, product(*(factor.names(contexts) for factor in self.factors))))
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return ":".join(part if n == 1 else f"{part}^{n}" for part, n in Counter(parts).items())
 
 
 def splines(index: int, values: FloatArray) -> list[Spline]:
