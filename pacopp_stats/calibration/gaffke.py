@@ -28,7 +28,8 @@ def p_value(
     if highest <= 0:
         return 0.0
     # A glance at the first few terms spares most samples the full comparison.
-    if _two_valued(terms[:64], lowest, highest) and _two_valued(terms, lowest, highest):
+    binomial = _two_valued(terms[:64], lowest, highest) and _two_valued(terms, lowest, highest)
+    if binomial and lowest > -1e8 * highest:  # Beyond that, 1 - epsilon has too few digits.
         misses, size = tally(terms > 0, counts) - 1, tally(terms != 0, counts) - 1
         epsilon = lowest / (lowest - highest)
         return float(binomial_cdf(*np.atleast_1d(misses, size, epsilon, delta))[0])

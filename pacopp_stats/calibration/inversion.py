@@ -21,6 +21,8 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 # In natural logarithms: the integrand's fall along one leg, and along the whole path.
 _LEG_FALL, _PATH_FALL = 6.0, 19.0
+# The series stops at a power whose sum is negligible. It at least halves with each order.
+_NEGLIGIBLE, _ORDERS = 1e-6, 60
 _LOG_UNDERFLOW = -750.0
 
 
@@ -54,15 +56,21 @@ class _Cumulants:
 
     def _split(self, reach: float) -> None:
         terms, counts = self._terms, self._counts
-        limit = 0.5 / reach if len(terms) > 32 else 0.0
-        large = np.flatnonzero((terms > limit) | (terms < -limit))
+        limit = 0.5 if len(terms) > 32 else 0.0
+        sums, found = np.zeros(_ORDERS), []
+        for block in blocks(len(terms), 4):
+            scaled = terms[block] * reach
+            large = (np.abs(scaled) > limit).nonzero()[0]
+            scaled[large] = 0
+            found.append(block.start + large)
+            power = scaled.copy() if counts is None else scaled * counts[block]
+            _add_power_sums(sums, scaled, power, _NEGLIGIBLE * len(scaled) / len(terms))
+        large = np.concatenate(found)
         self._reach = reach
         self._large = terms[large]
         self._large_counts = np.ones(len(large)) if counts is None else counts[large]
-        small = terms * reach
-        small[large] = 0
         # The coefficients of K' in powers of t / reach, highest first.
-        self._series = (_power_sums(small, counts) / reach).tolist()[::-1]
+        self._series = (sums[: sums.nonzero()[0].max(initial=-1) + 1] / reach).tolist()[::-1]
 
     def _extend(self, radius: float) -> None:
         if radius > self._reach:
@@ -110,21 +118,15 @@ class _Cumulants:
         return total
 
 
-def _power_sums(values: FloatArray, counts: FloatArray | None) -> FloatArray:
-    """Sums of the first powers of values within 1/2 of zero, until the rest are negligible."""
-    largest = max(values.max(), -values.min())
-    if largest == 0:
-        return np.zeros(0)
-    repeated = values if counts is None else values * counts
-    squares = max(float(repeated @ values), 1e-7)
-    sums = np.zeros(2 + math.ceil(math.log(1e-7 / squares) / math.log(largest)))
-    sums[0] = repeated.sum()
-    for block in blocks(len(values), 4):
-        part, power = values[block], repeated[block].copy()
-        for order in range(1, len(sums)):
-            sums[order] += power.dot(part)
-            power *= part
-    return sums
+def _add_power_sums(sums: FloatArray, values: FloatArray, power: FloatArray, enough: float) -> None:
+    """Add the sums of ``power * values**k``, until an even power's shows the rest negligible."""
+    sums[0] += power.sum()
+    for k in range(1, len(sums)):
+        total = power.dot(values)
+        sums[k] += total
+        if k % 2 and total < enough:
+            return
+        power *= values
 
 
 def _saddle_point(cumulants: _Cumulants, t: float) -> tuple[float, float]:

@@ -100,9 +100,9 @@ def _per_row(name: str, values: ArrayLike, size: int) -> FloatArray:
 
 def _checked_bound(bound: object, mass: FloatArray) -> float:
     """The bound as a float, if it is one."""
-    if not isinstance(bound, Real) or not 0 < float(bound) < math.inf:
+    if not isinstance(bound, Real) or not 0 < float(bound) < 1e100:
         raise PacoppError(
-            f"bound={bound!r} is not a positive finite number, and the test needs one with "
+            f"bound={bound!r} is not a positive number below 1e100, and the test needs one with "
             "weights. Give the most that weights + excess could be on any row, seen or not."
         )
     if mass.max(initial=0) > float(bound) * (1 + 1e-12):

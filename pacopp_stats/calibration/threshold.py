@@ -8,11 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Selection
 from pacopp_stats.calibration.gaffke import normal_score, p_value, tally
 
+_ALL = slice(None)
 # Guesses converge in two or three steps when they converge at all.
 _GUESSES = 6
+# A sample of about this many rows nearly always places the threshold within this share of credit.
+_SAMPLE, _MARGIN = 20_000, 0.03
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,24 @@ class Evidence:
     # How many units each row stands for; never given with `unit`.
     count: IntArray | None = None
 
-    def covered(self, threshold: float) -> BoolArray:
+    def covered(self, threshold: float, rows: Selection = _ALL) -> BoolArray:
         """Which rows are covered. One that scores infinity never is."""
-        return self.scores <= min(threshold, sys.float_info.max)
+        return self.scores[rows] <= min(threshold, sys.float_info.max)
 
     def terms(self, threshold: float) -> FloatArray:
         """The units' terms, with clusters in the order of their codes."""
-        terms = np.where(self.covered(threshold), self.if_covered, self.if_missed)
+        return self.by_unit(self.row_terms(threshold))
+
+    def row_terms(self, threshold: float, rows: Selection = _ALL) -> FloatArray:
+        """The rows' own terms."""
+        return np.where(self.covered(threshold, rows), self.if_covered[rows], self.if_missed[rows])
+
+    def by_unit(self, values: FloatArray) -> FloatArray:
+        """Each unit's mean of a value for each row."""
         if self.unit is None:
-            return terms
+            return values
         cluster, sizes = self._clusters
-        return np.bincount(cluster, terms) / sizes
+        return np.bincount(cluster, values) / sizes
 
     def credits(self) -> FloatArray:
         """How far the sum of the units' terms falls when each row is covered."""
@@ -80,50 +90,76 @@ def find_threshold(evidence: Evidence, delta: float) -> Threshold:
     """The smallest score of a row with credit whose p-value is at most `delta`, or infinity."""
     credits = evidence.credits()
     has_credit = credits > 0
-    rows = np.flatnonzero(has_credit & evidence.covered(math.inf))
-    if len(rows):
-        threshold, p = _search(evidence, *_ladder(evidence.scores[rows], credits[rows]), delta)
+    candidate = has_credit & evidence.covered(math.inf)
+    if candidate.any():
+        threshold, p = _search(evidence, credits, candidate, delta)
     else:
         threshold, p = math.inf, p_value(evidence.terms(math.inf), evidence.bound, evidence.count)
     misses = tally(has_credit & ~evidence.covered(threshold), evidence.count)
     return Threshold(threshold, p, misses)
 
 
-def _ladder(scores: FloatArray, credits: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The distinct scores in order, and the credit earned up to each."""
-    order = scores.argsort()
-    scores, earned = scores[order], credits[order].cumsum()
-    last_of_tie = np.append(scores[1:] > scores[:-1], True)
-    return scores[last_of_tie], earned[last_of_tie]
-
-
 def _search(
-    evidence: Evidence, scores: FloatArray, earned: FloatArray, delta: float
+    evidence: Evidence, credits: FloatArray, candidate: BoolArray, delta: float
 ) -> tuple[float, float]:
-    """The first of the scores that passes, and its p-value. Only p decides; guesses save time."""
-    count, bound = evidence.count, evidence.bound
+    """The threshold and its p-value. Where rows are many, only the likely ones are sorted."""
+    scores, rows = evidence.scores, np.flatnonzero(candidate)
+    stride = max(len(rows) // _SAMPLE, 1)
+    sample = _Ladder(scores, credits, rows[::stride])
+    # The threshold lies near the score whose credit brings the sum of the terms down to zero.
+    owed = _total(evidence, evidence.by_unit(evidence.if_missed))
+    share = owed / (credits @ candidate) + np.array([-_MARGIN, 0, _MARGIN])
+    low, start, high = sample.rungs.take(
+        sample.earned.searchsorted(share * sample.earned[-1]), mode="clip"
+    )
+    if stride == 1:
+        return _first_passing(evidence, sample, start, delta)
+    high = math.inf if high == sample.rungs[-1] else high
+    likely = np.flatnonzero(candidate & (scores >= low) & (scores <= high))
+    threshold, p = _first_passing(evidence, _Ladder(scores, credits, likely), start, delta)
+    if low < threshold <= high:
+        return threshold, p
+    return _first_passing(evidence, _Ladder(scores, credits, rows), start, delta)
 
-    def spread(terms: FloatArray) -> float:
-        scaled = terms / bound
-        return bound * math.sqrt(1 + scaled @ (scaled if count is None else scaled * count))
 
-    # The normal score of p is about the sum of the terms over their spread.
-    terms = evidence.terms(math.inf)
-    balance = earned[-1] + bound + (terms.sum() if count is None else terms @ count)
-    terms = evidence.terms(scores[min(earned.searchsorted(balance), len(scores) - 1)])
-    sd, wanted = spread(terms), normal_score(delta)
-    needed = balance - wanted * sd
+class _Ladder:
+    """Some rows' distinct scores in order, and the credit earned up to each."""
 
-    fails, passes, found = -1, len(scores), (math.inf, 1.0)
+    def __init__(self, scores: FloatArray, credits: FloatArray, rows: IntArray) -> None:
+        self.rows = rows
+        order = rows[scores[rows].argsort()]
+        scores = scores[order]
+        last_of_tie = np.append(scores[1:] > scores[:-1], True)
+        self.rungs, self.earned = scores[last_of_tie], credits[order].cumsum()[last_of_tie]
+
+
+def _first_passing(
+    evidence: Evidence, ladder: _Ladder, start: float, delta: float
+) -> tuple[float, float]:
+    """The first rung that passes, and its p-value. Only p decides; the guesses save time."""
+    count, bound, rungs, earned = evidence.count, evidence.bound, ladder.rungs, ladder.earned
+    row_terms = evidence.row_terms(start)
+    # The normal score of p is about the sum of the terms over its standard deviation.
+    terms = evidence.by_unit(row_terms)
+    sd = math.sqrt(bound**2 + terms @ (terms if count is None else terms * count))
+    needed = earned[rungs.searchsorted(start)] + _total(evidence, terms) - normal_score(delta) * sd
+
+    fails, passes, found = -1, len(rungs), (math.inf, 1.0)
     for step in itertools.count():
         guess = int(earned.searchsorted(needed)) if step < _GUESSES else (fails + passes) // 2
         guess = min(max(guess, fails + 1), passes - 1)
-        p = p_value(evidence.terms(scores[guess]), bound, count, delta=delta)
+        row_terms[ladder.rows] = evidence.row_terms(rungs[guess], ladder.rows)
+        p = p_value(evidence.by_unit(row_terms), bound, count, delta=delta)
         if p <= delta:
-            passes, found = guess, (float(scores[guess]), p)
+            passes, found = guess, (float(rungs[guess]), p)
         else:
             fails = guess
         if passes - fails == 1:
             break
-        needed = earned[guess] + (normal_score(p) - wanted) * sd
-    return found if passes < len(scores) else (math.inf, p)
+        needed = earned[guess] + (normal_score(p) - normal_score(delta)) * sd
+    return found if passes < len(rungs) else (math.inf, p)
+
+
+def _total(evidence: Evidence, terms: FloatArray) -> float:
+    """The sum of the units' terms and the bound."""
+    return evidence.bound + float(terms.sum() if evidence.count is None else terms @ evidence.count)

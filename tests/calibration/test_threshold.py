@@ -111,3 +111,21 @@ def test_weights_keep_the_promise_under_a_shift_and_ignoring_them_breaks_it():
 def test_bad_input_is_named(options, message):
     with pytest.raises(PacoppError, match=message):
         calibrate(**{"scores": [1, 2], "epsilon": 0.1, "delta": 0.05, **options})
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "periodic", "heavy", "lost"])
+def test_among_many_rows_the_threshold_passes_and_the_score_below_it_fails(kind):
+    rng = np.random.default_rng(0)
+    size = 100_000
+    scores, weights = rng.normal(size=size), rng.lognormal(0, 2.5 if kind == "heavy" else 0.5, size)
+    if kind == "ties":
+        scores = scores.round()
+    if kind == "periodic":  # Every fifth row is a misleading sample.
+        scores[::5] -= 3
+    if kind == "lost":
+        scores[scores > 1.3] = np.inf
+    evidence = Evidence(scores, 0.9 * weights, -0.1 * weights, 0.9 * weights.max())
+    found = find_threshold(evidence, 0.05)
+    below = scores[scores < found.threshold].max()
+    assert found.p_value == p_value(evidence.terms(found.threshold), evidence.bound) <= 0.05
+    assert p_value(evidence.terms(below), evidence.bound) > 0.05
