@@ -13,7 +13,8 @@ from pacopp_stats.learners.residuals import Predict, Residuals, fit_residual_qua
 
 def fit_forest(training: Training) -> QuantileBand:
     """The band of a weighted quantile regression forest."""
-    return fit_residual_quantiles(training, _forest, most_rows=50_000)
+    # The time to predict one row grows with the number of training rows.
+    return fit_residual_quantiles(training, _forest, most_rows=20_000)
 
 
 def fit_boosting(training: Training) -> QuantileBand:
@@ -31,8 +32,8 @@ def _forest(rows: Residuals, levels: list[float], rng: np.random.Generator) -> P
         min_samples_leaf=round(20 * min(float(np.mean(rows.weights**2)), 5)),
         max_features=min(width, 3 + width // 3),
         max_samples=min(size, 10_000),
-        # Memory goes as the largest leaf, which ties can make enormous.
-        max_samples_leaf=100,
+        # Memory and the time to predict go as the largest leaf, which ties can make enormous.
+        max_samples_leaf=16,
         # The weights act only through the bootstrap.
         bootstrap=True,
         random_state=int(rng.integers(2**32)),
