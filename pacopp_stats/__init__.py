@@ -1,1 +1,67 @@
 """Prediction intervals for rewards under a new policy, with a PAC guarantee."""
+
+from pacopp_stats import datasets
+from pacopp_stats.behavior import Strata
+from pacopp_stats.calibration import calibrate, critical_table, critical_value
+from pacopp_stats.errors import (
+    BehaviorError,
+    DataError,
+    FormulaError,
+    OverlapError,
+    PacoppError,
+    PacoppWarning,
+    PolicyError,
+)
+from pacopp_stats.fit import pacopp
+from pacopp_stats.policies import (
+    Always,
+    Continuous,
+    Discrete,
+    EpsilonGreedy,
+    Gaussian,
+    Logged,
+    Policy,
+    Rule,
+    Shift,
+    StatusQuo,
+    Tilt,
+    Uniform,
+    Where,
+)
+from pacopp_stats.quantreg import solve_quantile
+from pacopp_stats.result import PacoppResult
+from pacopp_stats.simulation import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Always",
+    "BehaviorError",
+    "Continuous",
+    "DataError",
+    "Discrete",
+    "EpsilonGreedy",
+    "FormulaError",
+    "Gaussian",
+    "Logged",
+    "OverlapError",
+    "PacoppError",
+    "PacoppResult",
+    "PacoppWarning",
+    "Policy",
+    "PolicyError",
+    "Rule",
+    "Shift",
+    "StatusQuo",
+    "Strata",
+    "Tilt",
+    "Uniform",
+    "Where",
+    "calibrate",
+    "critical_table",
+    "critical_value",
+    "datasets",
+    "pacopp",
+    "simulate",
+    "solve_quantile",
+]

@@ -21,7 +21,9 @@ def members(codes: IntArray, count: int) -> list[IntArray]:
     """The positions of each code, in order."""
     if count == 1:
         return [np.arange(len(codes))]
-    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
+    return np.split(
+        np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1]
+    )
 
 
 def effective_size(weights: FloatArray) -> float:

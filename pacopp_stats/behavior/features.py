@@ -1,0 +1,92 @@
+"""What a model of the log may read: the contexts, and whatever else the policies depend on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacopp_stats.arrays import Matrix
+from pacopp_stats.contexts import Context
+from pacopp_stats.design import MAX_LEVELS, as_context
+from pacopp_stats.models import Inputs
+from pacopp_stats.policies import Policy
+from pacopp_stats.rows import Rows, as_labels
+
+# With more levels than this, a column outside the formula enters only if the search picks it.
+_ENTERING_LEVELS = 50
+
+
+def widen(inputs: Inputs, contexts: Sequence[Context]) -> Inputs:
+    """The inputs with more columns: a number as it is, and a label as dummies."""
+    if not contexts:
+        return inputs
+    names = list(inputs.names)
+    for context in contexts:
+        levels = context.levels
+        names += (
+            [context.name] if levels is None else [f"{context.name}[T.{v}]" for v in levels[1:]]
+        )
+    x: Matrix = np.empty((len(inputs.x), len(names)), order="F")
+    x[:, : (start := len(inputs.names))] = inputs.x
+    for context in contexts:
+        values = context.values[:, None]
+        block = values if context.levels is None else values == np.arange(1, len(context.levels))
+        x[:, start : (start := start + block.shape[1])] = block
+    return replace(inputs, x=x, names=tuple(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """From any rows to the same inputs. Nothing here reads an action or a reward."""
+
+    names: tuple[str, ...]  # of the formula's design columns
+    in_formula: tuple[str, ...]
+    others: tuple[str, ...]  # columns that the target or the behaviour policy reads
+    levels: dict[str, tuple[object, ...] | None]
+    by: str | None
+    groups: tuple[object, ...]
+    targets: tuple[Policy, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        by = () if self.by is None else (self.by,)
+        return tuple(dict.fromkeys((*self.in_formula, *self.others, *by)))
+
+    def grouping(self, rows: Rows) -> list[Context]:
+        if self.by is None:
+            return []
+        return [_known_levels(as_labels(rows.frame[self.by], self.groups), self.groups)]
+
+    def _column(self, name: str, rows: Rows) -> Context:
+        return _known_levels(as_context(name, rows.frame[name]), self.levels[name])
+
+    def _beyond_formula(self, rows: Rows) -> list[Context]:
+        parts = [part for target in self.targets for part in target.walk()]
+        contexts = [self._column(name, rows) for name in self.others]
+        contexts += [signal for part in parts for signal in part.signals(rows)]
+        return [context for context in contexts if len(context.levels or ()) <= MAX_LEVELS]
+
+    def contexts(self, rows: Rows) -> tuple[Context, ...]:
+        """The raw columns, in which regions are searched for, checked and described."""
+
+        def gather() -> tuple[Context, ...]:
+            own = [self._column(name, rows) for name in self.in_formula if name != self.by]
+            return (*own, *self._beyond_formula(rows), *self.grouping(rows))
+
+        return rows.once(self, gather)
+
+    def inputs(self, rows: Rows) -> Inputs:
+        """The terms that a search starts from, and the contexts that it may add others in."""
+        contexts = self.contexts(rows)
+        beyond = [c for c in contexts if c.name not in (*self.in_formula, self.by)]
+        entering = [c for c in beyond if len(c.levels or ()) <= _ENTERING_LEVELS]
+        return widen(Inputs(rows.x, self.names, contexts), entering + self.grouping(rows))
+
+
+def _known_levels(context: Context, levels: tuple[object, ...] | None) -> Context:
+    """Fresh rows may bring new labels, which count as the first."""
+    if levels is None:
+        return context
+    new = (context.values < 0) | (context.values >= len(levels))
+    values = np.where(new, 0, context.values) if new.any() else context.values
+    return replace(context, values=values, levels=levels)

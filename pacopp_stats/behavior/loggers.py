@@ -1,0 +1,189 @@
+"""Fitted accounts of how the logged actions were chosen."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.actions import Actions, Categorical
+from pacopp_stats.arrays import FloatArray, IntArray
+from pacopp_stats.errors import BehaviorError, listing
+from pacopp_stats.models import Inputs
+from pacopp_stats.policies import Logged, Policy
+from pacopp_stats.rows import Rows
+
+
+class Logger(ABC):
+    """The behaviour policy, ready for any rows."""
+
+    # Whether it was learnt from the log, and whether a large weight can be believed.
+    estimated: ClassVar[bool] = False
+    trusted: ClassVar[bool] = True
+
+    @abstractmethod
+    def _actions(self, rows: Rows) -> Actions: ...
+
+    @abstractmethod
+    def describe(self, action: str) -> str:
+        """Its form, for the summary."""
+
+    @abstractmethod
+    def assumption(self, action: str, contexts: str) -> str:
+        """What must be true of it for the promise to hold."""
+
+    def actions(self, rows: Rows) -> Actions:
+        return rows.once(self, lambda: self._actions(rows))
+
+    def coefficients(self) -> dict[str, tuple[tuple[str, ...], FloatArray]]:
+        """The names and estimates of each of its linear predictors."""
+        return {}
+
+
+def no_logger() -> Actions:
+    raise AssertionError("a relative policy is refused as behaviour before it gets here")
+
+
+@dataclass(frozen=True, eq=False)
+class Known(Logger):
+    """A policy that the user states, in full or through `Logged`."""
+
+    policy: Policy
+
+    def _actions(self, rows: Rows) -> Actions:
+        return self.policy.actions(rows, no_logger)
+
+    def describe(self, action: str) -> str:
+        return f"{action} chosen {self.policy}" if self.opaque else f"known: {self.policy}"
+
+    def assumption(self, action: str, contexts: str) -> str:
+        if isinstance(self.policy, Logged):
+            return f"{self.policy.column} holds the true chance of the {action} that was logged"
+        return f"{action} really was chosen as stated"
+
+    @property
+    def opaque(self) -> bool:
+        return isinstance(self.policy, Logged)
+
+    def refuse_impossible(self, rows: Rows) -> None:
+        """Raise if the log could not have come from this policy."""
+        action = rows.action
+        if isinstance(self.policy, Logged):
+            if (self.policy.chance(rows, of_logger=True) == 1).all() and len(rows.labels) > 1:
+                raise BehaviorError(
+                    f"column {self.policy.column!r} is 1 on every row, though {action.name!r} "
+                    f"takes {len(rows.labels)} values. If the actions were random, it is not their "
+                    "chance: leave behavior out to have that estimated. If they were not, the log "
+                    "speaks only for StatusQuo()."
+                )
+            return
+        actions = self.actions(rows)
+        impossible = np.isneginf(actions.log_density(action.values))
+        if impossible.any():
+            untried = getattr(actions, "untried", ())
+            raise BehaviorError(
+                f"the behaviour policy ({self.policy}) gives no chance to {action.name} = "
+                f"{action.show(action.values[impossible.argmax()])}, yet {impossible.sum():,} rows "
+                "of the log have an action that it rules out, so it is not what chose them. "
+                + (f"It names {listing(untried)}, which the log never has. " if untried else "")
+                + "Correct it, or leave behavior out to have it estimated."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Likeliest(Known):
+    """One of several stated policies, picked on the training rows."""
+
+    estimated = True
+    trusted = False
+
+    def describe(self, action: str) -> str:
+        return f"likeliest candidate: {self.policy}"
+
+    def assumption(self, action: str, contexts: str) -> str:
+        return f"the likeliest candidate is the policy that chose {action}"
+
+
+@dataclass(frozen=True, eq=False)
+class Stratified(Logger):
+    """Randomised within strata, at the shares seen in each."""
+
+    columns: tuple[str, ...]
+    strata: pd.Index
+    counts: FloatArray  # actions by strata
+
+    estimated = True
+
+    @classmethod
+    def count(cls, columns: tuple[str, ...], rows: Rows) -> "Stratified":
+        keys = cls._keys(columns, rows)
+        strata = keys.unique()
+        cells = rows.action.values * np.int64(len(strata)) + strata.get_indexer(keys)
+        counts = np.bincount(cells, minlength=len(rows.labels) * len(strata))
+        return cls(columns, strata, counts.reshape(-1, len(strata)).astype(float))
+
+    @staticmethod
+    def _keys(columns: tuple[str, ...], rows: Rows) -> pd.Index:
+        if len(columns) > 1:
+            return pd.MultiIndex.from_frame(rows.frame[list(columns)])
+        return pd.Index(rows.frame[columns[0]] if columns else np.zeros(len(rows), dtype=int))
+
+    def codes(self, rows: Rows) -> IntArray:
+        return self.strata.get_indexer(self._keys(self.columns, rows))
+
+    def _actions(self, rows: Rows) -> Categorical:
+        shares = self.counts / self.counts.sum(axis=0)
+        return (
+            Categorical(shares[:, self.codes(rows)])
+            if self.columns
+            else Categorical.constant(shares[:, 0])
+        )
+
+    def _where(self) -> str:
+        return f" within {listing(self.columns, quote=False)}" if self.columns else ""
+
+    def describe(self, action: str) -> str:
+        return f"shares of {action} seen{self._where()}"
+
+    def assumption(self, action: str, contexts: str) -> str:
+        return f"{action} was randomised{self._where()}, at the shares seen"
+
+
+@dataclass(frozen=True, eq=False)
+class Modelled(Logger):
+    """A fitted multinomial, Gaussian or scikit-learn model."""
+
+    model: Any
+    # One for each of the model's linear predictors that has terms of its own.
+    inputs: tuple[Callable[[Rows], Inputs], ...]
+    family: str
+    form: str
+    labels: tuple[object, ...]
+    # Whether its form was chosen here, so that a misfit is not the user's to overrule.
+    searched: bool = False
+    # A flexible model's chances on the rows that it was fitted to are too good to check.
+    flexible: bool = False
+
+    estimated = True
+    trusted = False
+
+    def _actions(self, rows: Rows) -> Actions:
+        return self.model.actions(*(inputs(rows) for inputs in self.inputs))
+
+    def describe(self, action: str) -> str:
+        return f"{self.family} model for {action}: {self.form}"
+
+    def assumption(self, action: str, contexts: str) -> str:
+        return f"{contexts}; the model for {action} is right"
+
+    def coefficients(self) -> dict[str, tuple[tuple[str, ...], FloatArray]]:
+        if self.flexible:
+            return {}
+        if not self.labels:
+            return dict(self.model.coefficients())
+        names, estimates = self.model.coefficients()
+        return {
+            str(label): (names, row) for label, row in zip(self.labels[1:], estimates, strict=True)
+        }

@@ -1,0 +1,71 @@
+"""The chance that a reward is recorded, given the context and the action."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacopp_stats.actions import Actions, Categorical, Density
+from pacopp_stats.arrays import Array, FloatArray, Selection, blocks
+from pacopp_stats.behavior.features import Features, widen
+from pacopp_stats.contexts import Context
+from pacopp_stats.models import ChoiceModel, Inputs, Sample, fit_choices
+from pacopp_stats.rows import Rows
+
+
+def _with_action(inputs: Inputs, action: Context) -> Inputs:
+    return replace(widen(inputs, [action]), contexts=(*inputs.contexts, action))
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A logistic model of whether the reward was recorded, whose form is chosen from the data."""
+
+    model: ChoiceModel
+    features: Features
+
+    @classmethod
+    def fit(cls, rows: Rows, features: Features, sample: Sample) -> "Recording":
+        inputs = _with_action(features.inputs(rows), rows.action)
+        return cls(fit_choices(inputs, (~np.isnan(rows.reward)).astype(int), 2, sample), features)
+
+    def _chance(self, inputs: Inputs, action: Context, taken: Array) -> FloatArray:
+        taken = np.broadcast_to(taken, len(inputs.x))
+        chance = np.empty(len(taken))
+        for block in blocks(len(taken), 4):
+            part = _with_action(inputs.take(block), replace(action, values=taken[block]))
+            chance[block] = self.model.actions(part).chances[1]
+        return chance
+
+    def chance(self, rows: Rows) -> FloatArray:
+        """For each row, at the action that it took."""
+        action = rows.action
+        return rows.once(
+            self, lambda: self._chance(self.features.inputs(rows), action, action.values)
+        )
+
+    def thin(self, logger: Density, target: Actions, rows: Rows) -> Density:
+        """The logger's chance of taking each action and also recording its reward."""
+        inputs = self.features.inputs(rows)
+        if not (isinstance(logger, Categorical) and isinstance(target, Categorical)):
+            return _RecordedDoses(logger, self, inputs, rows.action)
+        chances = np.zeros((len(rows.labels), len(rows)))
+        for code in np.flatnonzero(target.chances.any(axis=1)):
+            chances[code] = logger.chances[code] * self._chance(inputs, rows.action, np.array(code))
+        return Categorical(chances)
+
+
+@dataclass(frozen=True, eq=False)
+class _RecordedDoses:
+    logger: Density
+    recording: Recording
+    inputs: Inputs
+    action: Context
+
+    def log_density(self, taken: Array) -> FloatArray:
+        nodes = np.atleast_2d(taken)
+        chances = [self.recording._chance(self.inputs, self.action, node) for node in nodes]
+        with np.errstate(divide="ignore"):
+            return self.logger.log_density(taken) + np.log(chances).reshape(taken.shape)
+
+    def take(self, rows: Selection) -> "_RecordedDoses":
+        return replace(self, logger=self.logger.take(rows), inputs=self.inputs.take(rows))

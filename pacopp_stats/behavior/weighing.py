@@ -1,0 +1,69 @@
+"""A target against the logger, on some rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pacopp_stats.actions import Actions, Categorical
+from pacopp_stats.arrays import FloatArray
+from pacopp_stats.behavior.loggers import Known, Logger
+from pacopp_stats.behavior.recording import Recording
+from pacopp_stats.policies import Logged, Policy, StatusQuo
+from pacopp_stats.rows import Rows
+from pacopp_stats.weights import Ratios, density_ratio, policy_ceiling
+
+# A fitted chance of being recorded is believed down to this. Below it, the cap decides.
+_TRUSTED_RECORDING = 0.5
+# A target that does as the logger did needs only one node in each row: the action taken.
+_AS_TAKEN = Categorical.constant(np.ones(1))
+
+
+def weigh(policy: Policy, logger: Logger | None, rows: Rows) -> Ratios:
+    """The weights from the two policies alone, whether or not rewards are missing."""
+    if isinstance(policy, StatusQuo) or logger is None:
+        ones = np.ones(len(rows))
+        return Ratios(ones, ones, _AS_TAKEN, _AS_TAKEN, ceiling=1.0)
+    stated = logger.policy if isinstance(logger, Known) else None
+    target = (
+        None if isinstance(policy, Logged) else policy.actions(rows, lambda: logger.actions(rows))
+    )
+    usual = None if isinstance(stated, Logged) else logger.actions(rows)
+
+    def chance(actions: Actions | None, logged: object) -> FloatArray:
+        """Of the action taken; for doses, the log of its density."""
+        if isinstance(logged, Logged):
+            column = logged.chance(rows, of_logger=logged is stated)
+            return column if rows.labels else np.log(column)
+        assert actions is not None
+        taken = rows.action.values
+        return (
+            actions.chance(taken)
+            if isinstance(actions, Categorical)
+            else actions.log_density(taken)
+        )
+
+    with np.errstate(all="ignore"):
+        wanted, offered = chance(target, policy), chance(usual, stated)
+        if rows.labels:
+            weight = wanted / np.maximum(offered, 1e-100)
+        else:
+            weight = np.where(wanted > -np.inf, density_ratio(wanted, offered), 0)
+    ceiling = policy.weight_bound(stated) or policy_ceiling(target, usual)
+    return Ratios(weight, weight if logger.trusted else None, target, usual, ceiling)
+
+
+def reweigh(ratios: Ratios, recording: Recording | None, rows: Rows) -> Ratios:
+    """The weights of a logger that must both take the action and record its reward."""
+    if recording is None:
+        return ratios
+    chance = np.maximum(recording.chance(rows), 1e-100)
+    weight = np.where(np.isnan(rows.reward), 0, ratios.weight / chance)
+    trusted = None
+    if ratios.trusted is not None:
+        trusted = np.minimum(weight, ratios.trusted / _TRUSTED_RECORDING)
+    thinned = ratios.logger
+    if ratios.target is _AS_TAKEN:
+        thinned = Categorical(chance[None, :])
+    elif ratios.target is not None and thinned is not None:
+        thinned = recording.thin(thinned, ratios.target, rows)
+    return replace(ratios, weight=weight, trusted=trusted, logger=thinned, ceiling=None)

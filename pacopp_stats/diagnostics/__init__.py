@@ -1,0 +1,1 @@
+"""From a fit to frames of numbers and verdicts."""

@@ -1,0 +1,121 @@
+"""The main entry point."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from pacopp_stats.design import as_frame, caller_scope
+from pacopp_stats.options import Options
+from pacopp_stats.policies import as_policy
+from pacopp_stats.result import PacoppResult
+from pacopp_stats.stages import conclude, prepare, trace, train, weigh_target
+
+
+def pacopp(
+    formula: str,
+    data: Any,
+    policy: Any,
+    *,
+    action: str | None = None,
+    behavior: Any = None,
+    epsilon: float = 0.1,
+    delta: float = 0.05,
+    side: Literal["both", "lower", "upper"] = "both",
+    quantiles: Sequence[float] | None = None,
+    method: Literal["weighted", "rejection", "copp-rs"] = "weighted",
+    learner: Any = "linear",
+    calibration: Any = 0.5,
+    reward_range: Sequence[float | None] | None = None,
+    by: str | None = None,
+    cluster: str | None = None,
+    missing: Literal["reweight", "miss", "drop", "raise"] = "reweight",
+    seed: int | np.random.Generator | None = 0,
+) -> PacoppResult:
+    """Prediction intervals for the rewards that a new policy would earn.
+
+    With probability ``1 - delta`` over the log, they miss at most `epsilon` of those rewards.
+
+    Parameters
+    ----------
+    formula : str
+        ``"reward ~ contexts | action"``, in patsy's terms. Backticks quote a name, ``.`` stands
+        for every column with no other role, and ``1`` for no contexts.
+    data : DataFrame, dict of columns, or polars or Arrow table
+        The log. It is never modified.
+    policy : Policy, label, dict or function
+        The target. A label means `Always`, a dict `Discrete` and a function `Rule`.
+    action : str, optional
+        The action's column, in place of the bar.
+    behavior : Policy, dict, Strata, str or estimator, optional
+        How the logged actions were chosen: a known policy, ``Logged(column)``, ``Strata(...)``,
+        the terms of a multinomial or Gaussian model, or a scikit-learn estimator. By default a
+        model's form is chosen from the data, and the fit is refused if none will do.
+    epsilon, delta : float
+        The share of rewards that may be missed, and the chance that more are.
+    side : {"both", "lower", "upper"}
+        An interval, a floor or a ceiling.
+    quantiles : pair of float, optional
+        The levels that the learner fits; by default ``(epsilon / 2, 1 - epsilon / 2)``.
+    method : {"weighted", "rejection", "copp-rs"}
+        Calibrate on every row; on the paper's rejection sample; or on that sample for average
+        coverage only.
+    learner : {"linear", "forest", "boosting", "neural", "density"} or function
+        What fits the band. A function takes a quantile level and gives a scikit-learn regressor.
+    calibration : float or Boolean mask
+        The share of rows kept for calibration, or those rows.
+    reward_range : (low, high), optional
+        The limits are cut to it. Either end may be None.
+    by : str, optional
+        A column. The promise then holds within each of its groups, for all at once.
+    cluster : str, optional
+        A column that names dependent rows, such as a school or a patient.
+    missing : {"reweight", "miss", "drop", "raise"}
+        For rows that lack only the reward: take them as missing at random, count them as missed,
+        or drop them. Rows that lack anything else are dropped; ``"raise"`` refuses any gap.
+    seed : int, Generator or None
+        For the split and any other random step.
+
+    Returns
+    -------
+    PacoppResult
+
+    Raises
+    ------
+    PacoppError
+        Or one of its kinds, with the value at fault, the consequence and the remedy.
+
+    Warns
+    -----
+    PacoppWarning
+        If the log is too small for the promise. The limits are then the whole reward range.
+
+    Examples
+    --------
+    >>> from pacopp_stats import Always, datasets, pacopp
+    >>> log = datasets.health_insurance()
+    >>> fit = pacopp("visits ~ conditions | coinsurance", log, Always(0), side="upper")
+    >>> fit.predict({"conditions": [5, 30]}).columns.tolist()
+    ['lower', 'upper']
+    """
+    options = Options.check(
+        action=action,
+        behavior=behavior,
+        epsilon=epsilon,
+        delta=delta,
+        side=side,
+        quantiles=quantiles,
+        method=method,
+        learner=learner,
+        calibration=calibration,
+        reward_range=reward_range,
+        by=by,
+        cluster=cluster,
+        missing=missing,
+        seed=seed,
+    )
+    target, frame = as_policy(policy), as_frame(data)
+    request = trace(formula, frame, [target], options, caller_scope([formula, behavior], depth=1))
+    study = prepare(request, frame)
+    weighting = weigh_target(study, target)
+    return PacoppResult(conclude(study, weighting, train(study, weighting), options.delta))

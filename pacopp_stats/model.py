@@ -1,0 +1,121 @@
+"""The frozen records that pass from one stage of a fit to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, take_rows
+from pacopp_stats.behavior import Features, Logger, Recording
+from pacopp_stats.calibration import Evidence, Threshold
+from pacopp_stats.learners import Band
+from pacopp_stats.methods import Scored
+from pacopp_stats.models import Misfit
+from pacopp_stats.options import Options
+from pacopp_stats.policies import Policy
+from pacopp_stats.predictor import Finish, Predictor
+from pacopp_stats.reader import Reader
+from pacopp_stats.rows import Rows
+from pacopp_stats.split import Split
+from pacopp_stats.tally import Tally
+from pacopp_stats.weights import Cap, Ratios, cap_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A log made ready for any of several targets."""
+
+    options: Options
+    reader: Reader
+    rows: Rows
+    split: Split
+    features: Features
+    logger: Logger | None  # None where every target is the status quo
+    recording: Recording | None  # None unless missing rewards are reweighted
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """One target's weights on a study's rows. No reward's value has been read."""
+
+    policy: Policy
+    plain: Ratios  # from the two policies alone
+    ratios: Ratios  # the same, reweighted for missing rewards
+    caps: tuple[Cap, ...]  # one for each group
+    supremum: float  # the paper's b, or infinity
+    misfit: Misfit | None  # None where there is nothing to check
+    gamma: float = 1.0  # the factor by which hidden confounding may change an action's odds
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """What the training rows settled, ready to score any other rows."""
+
+    band: Band
+    finish: Finish
+
+    def __call__(
+        self, rows: Rows, chosen: IntArray, ratios: Ratios, cap: Cap, unit: IntArray | None
+    ) -> Scored:
+        """Score the chosen rows, whose ratios and clusters these are."""
+        (weights,) = cap_weights(ratios, [cap])
+        reward = rows.reward[chosen]
+        scores = np.where(weights.credit > 0, np.inf, np.nan)
+        wanted = np.flatnonzero((weights.credit > 0) & ~np.isnan(reward))
+        scores[wanted] = self.finish.score(
+            self.band, take_rows(rows.x, chosen[wanted]), reward[wanted]
+        )
+        return Scored(chosen, scores, weights, cap.bound, unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """How one group's threshold was reached."""
+
+    found: Threshold
+    evidence: Evidence
+    sample: Evidence  # the paper's rejection sample, whichever method was used
+    cap: Cap
+    size: int  # units
+    effective_size: float
+    followers: int  # rows with credit
+    excess: float
+    miss_rate: float  # weighted, by rows
+    shortfall: str  # why the threshold is infinite, if it is
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Everything that was found for one target."""
+
+    study: Study
+    weighting: Weighting
+    scorer: Scorer
+    delta: float  # each group's share of the risk
+    calibrations: tuple[Calibration, ...]
+    counted: BoolArray  # the study's rows that carried weight in calibration
+    tally: Tally
+
+    @property
+    def options(self) -> Options:
+        return self.study.options
+
+    @property
+    def thresholds(self) -> FloatArray:
+        return np.array([calibration.found.threshold for calibration in self.calibrations])
+
+    @property
+    def predictor(self) -> Predictor:
+        reader, by = self.study.reader, self.options.by
+        names = [*reader.formula.contexts.columns, *([] if by is None else [by])]
+        band, finish, groups = self.scorer.band, self.scorer.finish, self.study.split.groups
+        return Predictor(
+            reader.schema.select(names), reader.design, band, finish, by, groups, self.thresholds
+        )
+
+    def by_group(self, records: list[dict[str, object]]) -> pd.DataFrame:
+        """A frame with a row for each group, indexed by the groups where there are any."""
+        by = self.options.by
+        return pd.DataFrame(
+            records, None if by is None else pd.Index(self.study.split.groups, name=by)
+        )

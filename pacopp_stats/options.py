@@ -1,0 +1,221 @@
+"""The options of a fit, checked once, and the combinations that have no meaning."""
+
+import math
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.behavior import as_behavior, stated_policies
+from pacopp_stats.errors import (
+    BehaviorError,
+    PacoppError,
+    PolicyError,
+    checked_share,
+    listing,
+    suggestion,
+)
+from pacopp_stats.learners import resolve_learner
+from pacopp_stats.methods import METHODS, Method
+from pacopp_stats.policies import Logged, Policy, StatusQuo
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The keyword arguments of `pacopp`, each in one form."""
+
+    action: str | None
+    behavior: object
+    epsilon: float
+    delta: float
+    side: str
+    quantiles: tuple[float, float] | None
+    method: Method
+    learner: Any
+    calibration: Any  # a share, or a mask
+    reward_range: tuple[float, float]
+    by: str | None
+    cluster: str | None
+    missing: str
+    seed: int
+
+    @classmethod
+    def check(
+        cls,
+        *,
+        action: str | None = None,
+        behavior: object = None,
+        epsilon: float = 0.1,
+        delta: float = 0.05,
+        side: str = "both",
+        quantiles: Sequence[float] | None = None,
+        method: str = "weighted",
+        learner: Any = "linear",
+        calibration: Any = 0.5,
+        reward_range: Sequence[float | None] | None = None,
+        by: str | None = None,
+        cluster: str | None = None,
+        missing: str = "reweight",
+        seed: int | np.random.Generator | None = 0,
+    ) -> "Options":
+        resolve_learner(learner)
+        masked = pd.api.types.is_list_like(calibration)
+        return cls(
+            action=action,
+            behavior=as_behavior(behavior),
+            epsilon=checked_share("epsilon", epsilon),
+            delta=checked_share("delta", delta),
+            side=one_of("side", side, ("both", "lower", "upper")),
+            quantiles=None if quantiles is None else _quantiles(quantiles),
+            method=METHODS[one_of("method", method, METHODS)],
+            learner=learner,
+            calibration=_mask(calibration) if masked else checked_share("calibration", calibration),
+            reward_range=_reward_range(reward_range),
+            by=column_name("by", by),
+            cluster=column_name("cluster", cluster),
+            missing=one_of("missing", missing, ("reweight", "miss", "drop", "raise")),
+            seed=as_seed(seed),
+        )
+
+    @property
+    def masked(self) -> bool:
+        return not isinstance(self.calibration, float)
+
+    @property
+    def levels(self) -> tuple[float | None, float | None]:
+        """The quantiles that the learner fits; None leaves a side open."""
+        tail = self.epsilon / 2 if self.side == "both" else self.epsilon
+        lower, upper = self.quantiles or (tail, 1 - tail)
+        return None if self.side == "upper" else lower, None if self.side == "lower" else upper
+
+    def rng(self, purpose: str, *key: int) -> np.random.Generator:
+        """A random stream that no other purpose shares, nor a log simulated with the same seed."""
+        spawn_key = (zlib.crc32(purpose.encode()), *key)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=spawn_key))
+
+
+def one_of(name: str, value: object, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise PacoppError(
+            f"{name}={value!r} is unknown. Choose from "
+            f"{listing(allowed)}.{suggestion(value, allowed)}"
+        )
+    return value
+
+
+def column_name(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str | Integral):
+        raise PacoppError(
+            f"{name} is a {type(value).__name__}, but must be the name of one column. To use "
+            "several, or values from elsewhere, combine them in a new column."
+        )
+    return None if value is None else str(value).strip()
+
+
+def as_seed(seed: object) -> int:
+    """The seed as an integer, so that any fit can report it and be repeated."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**32))
+    if not isinstance(seed, Integral) or seed < 0:
+        raise PacoppError(
+            f"seed={seed!r} cannot start a random stream. Give a whole number from 0 up, a "
+            "numpy.random.Generator, or None."
+        )
+    return int(seed)
+
+
+def _pair(value: Any) -> tuple[Any, ...]:
+    items = tuple(value) if pd.api.types.is_list_like(value, allow_sets=False) else ()
+    return items if len(items) == 2 else (math.nan, math.nan)
+
+
+def _quantiles(value: object) -> tuple[float, float]:
+    lower, upper = _pair(value)
+    if not (
+        isinstance(lower, Real) and isinstance(upper, Real) and 0 < float(lower) <= float(upper) < 1
+    ):
+        raise PacoppError(
+            f"quantiles={value!r} gives the learner no band. Give two levels in order, strictly "
+            "between 0 and 1, such as (0.05, 0.95)."
+        )
+    return float(lower), float(upper)
+
+
+def _reward_range(value: object) -> tuple[float, float]:
+    low, high = (None, None) if value is None else _pair(value)
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    if not (isinstance(low, Real) and isinstance(high, Real) and float(low) < float(high)):
+        raise PacoppError(
+            f"reward_range={value!r} is not a range. Give (low, high) with low below high, and "
+            "None for an open end, such as (0, None)."
+        )
+    return float(low), float(high)
+
+
+def _mask(value: Any) -> Any:
+    """A copy of the mask, which keeps its index if it has one."""
+    flags = np.array(value) if np.ndim(value) == 1 else np.array([])
+    if flags.dtype != bool:
+        raise PacoppError(
+            f"calibration holds {flags[:3].tolist()}..., so it does not mark rows. Give a share "
+            "such as 0.5, or one True or False for each row."
+        )
+    return pd.Series(flags, index=value.index) if isinstance(value, pd.Series) else flags
+
+
+def refuse_combinations(options: Options, policy: Policy) -> None:
+    """Refuse, by name, options that have no meaning together."""
+    stated = stated_policies(options.behavior)
+    relative = policy.relative and not isinstance(policy, StatusQuo)
+    kinds = {part.continuous for part in (policy, *stated)}
+    table: list[tuple[bool, type[PacoppError], str]] = [
+        (
+            relative and isinstance(options.behavior, Logged),
+            PolicyError,
+            "Shift, Tilt and a nested StatusQuo need the chances of actions that were not taken, "
+            "which Logged does not give. Give the whole behaviour policy, or leave behavior out "
+            "to have it estimated.",
+        ),
+        (
+            any(part.relative for part in stated),
+            BehaviorError,
+            "StatusQuo, Shift and Tilt are defined by the behaviour policy, so they cannot be it. "
+            "Pass them as policy=, or say how the actions were chosen.",
+        ),
+        (
+            any(
+                isinstance(inner, Logged)
+                for part in (policy, *stated)
+                for inner in [*part.walk()][1:]
+            ),
+            PolicyError,
+            "Logged gives only the chance of the action taken, so it cannot be part of another "
+            "policy. Work out the combined chance in a column, and give Logged that.",
+        ),
+        (
+            kinds >= {True, False},
+            PolicyError,
+            "one of the target and the behaviour policy chooses a dose and the other a label, and "
+            "an exact dose has no density. Use a narrow Gaussian for the label, or bin the dose.",
+        ),
+        (
+            options.learner == "density" and (options.side != "both" or bool(options.quantiles)),
+            PacoppError,
+            "learner='density' gives the likeliest rewards wherever they lie, so side and "
+            "quantiles have no meaning for it. Leave them out, or choose another learner.",
+        ),
+        (
+            options.by is not None and options.by == options.cluster,
+            PacoppError,
+            f"by and cluster both name {options.by!r}, so each group would be a single cluster and "
+            "could not be calibrated. Use cluster for a promise about new clusters, or by for "
+            "one about new rows of these.",
+        ),
+    ]
+    for refused, error, message in table:
+        if refused:
+            raise error(message)

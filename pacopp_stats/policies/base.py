@@ -1,0 +1,63 @@
+"""What every policy can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeAlias
+
+from pacopp_stats.actions import Actions
+from pacopp_stats.contexts import Context
+from pacopp_stats.policies.values import columns_read, numbers
+from pacopp_stats.rows import Rows
+
+LoggerActions: TypeAlias = Callable[[], Actions]
+
+
+class Policy(ABC):
+    """A way to choose actions from contexts: a target, or a behaviour policy known by design.
+
+    ``str(policy)`` says it in words.
+    """
+
+    @abstractmethod
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
+        """The distribution of each row's action. Only a relative policy calls `logger`."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @property
+    def continuous(self) -> bool | None:
+        """Whether it chooses doses, or None if it suits either kind of action."""
+        return False
+
+    @property
+    def relative(self) -> bool:
+        """Whether it is defined by what the behaviour policy did."""
+        return any(part.relative for part in self.parts())
+
+    def parts(self) -> tuple["Policy", ...]:
+        """The policies that it is made of."""
+        return ()
+
+    def values(self) -> tuple[object, ...]:
+        """Its own numbers, expressions, functions and tables."""
+        return ()
+
+    def walk(self) -> Iterator["Policy"]:
+        yield self
+        for part in self.parts():
+            yield from part.walk()
+
+    def columns(self, available: Collection[str]) -> list[str]:
+        """The columns that it names."""
+        values = (value for policy in self.walk() for value in policy.values())
+        return [name for value in values for name in columns_read(value, available)]
+
+    def signals(self, rows: Rows) -> list[Context]:
+        """What its own functions return, which stands in for the columns that they read."""
+        results = [numbers(f, "the value", rows) for f in self.values() if callable(f)]
+        return [Context("policy's value", result) for result in results if result.ndim]
+
+    def weight_bound(self, behavior: object) -> float | None:
+        """A bound on the weight in every possible context, if the two policies' forms give one."""
+        return None

@@ -1,0 +1,165 @@
+"""Policies that are defined by the log itself."""
+
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import cast
+
+import numpy as np
+
+from pacopp_stats.actions import Actions, Categorical, Doses, rescale
+from pacopp_stats.arrays import FloatArray
+from pacopp_stats.design import find_label
+from pacopp_stats.errors import BehaviorError, PolicyError, listing, suggestion
+from pacopp_stats.policies.base import LoggerActions, Policy
+from pacopp_stats.policies.discrete import plain_label
+from pacopp_stats.policies.values import Value, check_value, describe, numbers
+from pacopp_stats.rows import Rows
+
+
+@dataclass(frozen=True)
+class StatusQuo(Policy):
+    """Whatever the behaviour policy did. Every weight is 1.
+
+    Examples
+    --------
+    >>> print(StatusQuo())
+    as in the log
+    """
+
+    continuous = None
+    relative = True
+
+    def __str__(self) -> str:
+        return "as in the log"
+
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
+        return logger()
+
+
+@dataclass(frozen=True)
+class Shift(Policy):
+    """The behaviour policy's dose, times `scale`, plus `amount`.
+
+    Examples
+    --------
+    >>> print(Shift(-5, scale=0.5))
+    the usual dose times 0.5 plus -5
+    """
+
+    amount: Value = 0
+    _: KW_ONLY
+    scale: Value = 1
+
+    continuous = True
+    relative = True
+
+    def __post_init__(self) -> None:
+        check_value(self.amount, "Shift's amount")
+        check_value(self.scale, "Shift's scale")
+
+    def __str__(self) -> str:
+        times = "" if self.scale == 1 else f" times {describe(self.scale)}"
+        plus = "" if self.amount == 0 else f" plus {describe(self.amount)}"
+        return f"the usual dose{times}{plus}"
+
+    def values(self) -> tuple[object, ...]:
+        return self.amount, self.scale
+
+    def actions(self, rows: Rows, logger: LoggerActions) -> Doses:
+        amount = numbers(self.amount, "Shift's amount", rows)
+        scale = numbers(self.scale, "Shift's scale", rows, positive=True)
+        return rescale(cast(Doses, logger()), amount, scale)
+
+
+@dataclass(frozen=True)
+class Tilt(Policy):
+    """The behaviour policy, with the odds of one action multiplied by `odds`.
+
+    Examples
+    --------
+    >>> print(Tilt("quit", 2))
+    as in the log, with the odds of 'quit' times 2
+    """
+
+    action: Hashable
+    odds: Value
+
+    relative = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "action", plain_label(self.action))
+        check_value(self.odds, "Tilt's odds")
+
+    def __str__(self) -> str:
+        return f"as in the log, with the odds of {self.action!r} times {describe(self.odds)}"
+
+    def values(self) -> tuple[object, ...]:
+        return (self.odds,)
+
+    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
+        tilted = find_label(self.action, rows.labels)
+        if tilted is None:
+            raise PolicyError(
+                f"Tilt names {self.action!r}, which never occurs in column {rows.action.name!r}, "
+                f"so it has no odds to multiply. The logged actions are {listing(rows.labels)}."
+                + suggestion(self.action, rows.labels)
+            )
+        odds = numbers(self.odds, "Tilt's odds", rows, positive=True)
+        usual = cast(Categorical, logger())
+        chances = usual.chances / (1 + (odds - 1) * usual.chances[tilted])
+        chances[tilted] *= odds
+        return Categorical(chances, untried=usual.untried)
+
+    def weight_bound(self, behavior: object) -> float | None:
+        return float(max(self.odds, 1 / self.odds)) if isinstance(self.odds, Real) else None
+
+
+@dataclass(frozen=True)
+class Logged(Policy):
+    """Only the probability, or density, of the action taken is known, and `column` holds it.
+
+    Examples
+    --------
+    >>> print(Logged("propensity"))
+    with the chances recorded in 'propensity'
+    """
+
+    column: str
+
+    continuous = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.column, str):
+            raise PolicyError(
+                f"Logged was given a {type(self.column).__name__}, which cannot follow the rows "
+                "of the log. Put the probabilities in a column, and give its name."
+            )
+
+    def __str__(self) -> str:
+        return f"with the chances recorded in {self.column!r}"
+
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
+        raise BehaviorError(
+            f"{self!r} gives only the chance of the action taken, but the chances of the others "
+            "are needed here. Give the whole policy, as Discrete or Gaussian."
+        )
+
+    def chance(self, rows: Rows, *, of_logger: bool) -> FloatArray:
+        """The column, once it is shown to hold chances. A target's may be 0; a logger's may not."""
+        chance = rows.frame[self.column].to_numpy()
+        error = BehaviorError if of_logger else PolicyError
+        lowest, highest = chance.min(initial=np.inf), chance.max(initial=0)
+        if lowest < 0 or (of_logger and lowest == 0):
+            raise error(
+                f"column {self.column!r} holds {lowest:g}, but an action that was taken had a "
+                "chance above 0, so that row has no weight. Check for rounding, for a placeholder, "
+                "and that the column is not a logarithm."
+            )
+        if rows.labels and highest > 1 + 1e-6:
+            raise error(
+                f"column {self.column!r} holds {highest:g}, but a probability is at most 1, so "
+                "every weight would be wrong. If it is in percent, divide by 100; if it holds "
+                "weights, give 1 over them."
+            )
+        return chance

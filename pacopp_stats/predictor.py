@@ -1,0 +1,153 @@
+"""From contexts to limits. A predictor holds no policy and no rows of the log."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix, take_rows
+from pacopp_stats.design import Design, Schema, as_frame
+from pacopp_stats.errors import counted, listing, warn
+from pacopp_stats.learners import Band, Pieces
+from pacopp_stats.rows import level_codes
+
+_ROUNDING = 8 * np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The repairs that turn a band into intervals. None uncovers a reward counted as covered."""
+
+    whole: bool
+    tolerance: float
+    low: float
+    high: float
+
+    @classmethod
+    def fit(cls, rewards: FloatArray, reward_range: tuple[float, float]) -> "Finish":
+        """From the training rewards."""
+        if not len(rewards):
+            return cls(False, 0.0, *reward_range)
+        some = rewards[:: 1 + len(rewards) // 10_000]
+        spread = np.ptp(np.quantile(some, [0.01, 0.99])) or np.ptp(rewards)
+        tolerance = 1e-9 * spread + _ROUNDING * abs(np.median(some))
+        return cls(bool((rewards == np.round(rewards)).all()), float(tolerance), *reward_range)
+
+    def score(self, band: Band, x: Matrix, y: FloatArray) -> FloatArray:
+        """The smallest threshold whose finished set is sure to hold each reward."""
+        if not self.whole or (y == np.round(y)).all():
+            return band.score(x, y)
+        return np.maximum(band.score(x, np.floor(y)), band.score(x, np.ceil(y)))
+
+    def __call__(self, pieces: Pieces) -> Pieces:
+        lower, upper = pieces.lower, pieces.upper
+        with np.errstate(invalid="ignore"):  # An open side has no midpoint, and needs none.
+            middle = lower / 2 + upper / 2
+        lower = lower - (self.tolerance + _ROUNDING * abs(lower))
+        upper = upper + (self.tolerance + _ROUNDING * abs(upper))
+        if self.whole:
+            lower, upper, middle = np.ceil(lower) + 0.0, np.floor(upper), np.round(middle) + 0.0
+        empty = lower > upper
+        lower, upper = (
+            np.where(empty, middle, end).clip(self.low, self.high) for end in (lower, upper)
+        )
+        return self._join(Pieces(pieces.row, lower, upper))
+
+    def _join(self, pieces: Pieces) -> Pieces:
+        """Merge neighbours that now touch."""
+        same_row = pieces.row[1:] == pieces.row[:-1]
+        if not same_row.any():
+            return pieces
+        touching = same_row & (pieces.lower[1:] <= pieces.upper[:-1] + self.whole)
+        starts = np.flatnonzero(np.append(True, ~touching))
+        return Pieces(
+            pieces.row[starts], pieces.lower[starts], np.maximum.reduceat(pieces.upper, starts)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """All that prediction needs: how to read the contexts, the band, and each group's threshold."""
+
+    schema: Schema
+    design: Design
+    band: Band
+    finish: Finish
+    by: str | None
+    groups: tuple[object, ...]
+    thresholds: FloatArray
+
+    def sets(self, x: Matrix, threshold: FloatArray) -> Pieces:
+        """The finished set of each row. An infinite threshold gives the whole range."""
+        finite = np.isfinite(threshold)
+        if finite.all():
+            return self.finish(self.band.sets(x, threshold))
+        rows, others = np.flatnonzero(finite), np.flatnonzero(~finite)
+        pieces = self.sets(take_rows(x, rows), threshold[rows])
+        return _merged(pieces, rows, others, self.finish.low, self.finish.high)
+
+    def pieces(self, frame: pd.DataFrame) -> Pieces:
+        """The same for a frame, in which a row that lacks a context has one piece of NaN."""
+        columns = self.schema.read(frame)
+        x, unseen = self.design.matrix(columns.frame)
+        threshold = np.full(len(x), self.thresholds[0])
+        if self.by is not None:
+            group = level_codes(columns.frame[self.by], self.groups)
+            threshold, unseen = self.thresholds[group], {**unseen, self.by: group < 0}
+        for name, rows in unseen.items():
+            if rows.any():
+                threshold[rows] = np.inf
+                new = columns.frame[name][rows].unique().tolist() if name in columns.frame else []
+                which = f" ({listing(new)})" if new else ""
+                warn(
+                    f"{name} has a level that the log never had{which}, "
+                    "so the limits are the whole reward range in "
+                    f"{counted(int(rows.sum()), 'row')}. Check its spelling, or refit on a log "
+                    "that has it."
+                )
+        pieces = self.sets(x, threshold)
+        if len(x) == len(frame):
+            return pieces
+        incomplete = np.delete(np.arange(len(frame)), columns.position)
+        return _merged(pieces, columns.position, incomplete, np.nan, np.nan)
+
+    def predict(self, data: object) -> pd.DataFrame:
+        frame = as_frame(data)
+        pieces = self.pieces(frame)
+        lower, upper = hull(pieces, len(frame))
+        return pd.DataFrame({"lower": lower, "upper": upper}, index=frame.index, copy=False)
+
+    def predict_sets(self, data: object) -> pd.DataFrame:
+        frame = as_frame(data)
+        pieces = self.pieces(frame)
+        return pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, frame.index[pieces.row])
+
+
+def _merged(pieces: Pieces, rows: IntArray, others: IntArray, lower: float, upper: float) -> Pieces:
+    """The pieces of some rows, with one fixed piece for each of the others."""
+    row = np.concatenate([rows[pieces.row], others])
+    order = row.argsort(kind="stable")
+    filler = np.ones(len(others))
+    return Pieces(
+        row[order],
+        np.concatenate([pieces.lower, lower * filler])[order],
+        np.concatenate([pieces.upper, upper * filler])[order],
+    )
+
+
+def hull(pieces: Pieces, size: int) -> tuple[FloatArray, FloatArray]:
+    """Each row's lowest and highest limit."""
+    if len(pieces.row) == size:
+        return pieces.lower, pieces.upper
+    edges = pieces.row.searchsorted(np.arange(size + 1))
+    return pieces.lower[edges[:-1]], pieces.upper[edges[1:] - 1]
+
+
+def widths(pieces: Pieces, size: int) -> FloatArray:
+    """The total length of each row's set."""
+    return np.bincount(pieces.row, pieces.upper - pieces.lower, size).astype(float)
+
+
+def covers(pieces: Pieces, reward: FloatArray) -> BoolArray:
+    inside = (pieces.lower <= reward[pieces.row]) & (reward[pieces.row] <= pieces.upper)
+    return np.bincount(pieces.row, inside, len(reward)) > 0

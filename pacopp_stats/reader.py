@@ -1,0 +1,118 @@
+"""From a frame to rows: the log's own, or a fresh log's read in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import FloatArray
+from pacopp_stats.contexts import Context
+from pacopp_stats.design import Columns, Design, Formula, Schema, evaluate_reward
+from pacopp_stats.errors import DataError, PolicyError, listing, warn
+from pacopp_stats.options import Options
+from pacopp_stats.policies import Policy
+from pacopp_stats.rows import Rows, as_labels, find_levels
+
+MAX_ACTIONS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """How the log's columns were read."""
+
+    formula: Formula
+    schema: Schema
+    design: Design
+    labels: tuple[object, ...] | None  # None for a dose
+    optional: tuple[str, ...]  # the columns in which a gap leaves the row in
+    reward_range: tuple[float, float]
+
+    @property
+    def reward_name(self) -> str:
+        return "the reward" if self.formula.reward is None else self.formula.reward.text
+
+    def read(self, frame: pd.DataFrame) -> Rows:
+        return self.rows(frame, self.schema.read(frame, optional=self.optional))
+
+    def rows(self, frame: pd.DataFrame, columns: Columns) -> Rows:
+        formula, clean = self.formula, columns.frame
+        if formula.reward is None:
+            reward = np.zeros(len(clean))
+        else:
+            reward = evaluate_reward(formula.reward, clean)
+            self._refuse_outside_range(reward)
+        hidden = (formula.action, *formula.outcomes)
+        x = self.design.matrix(clean)[0]
+        return Rows(frame, columns, hidden, self._action(clean[formula.action]), reward, x)
+
+    def _action(self, column: pd.Series) -> Context:
+        if self.labels is None:
+            return Context(self.formula.action, column.to_numpy())
+        action = as_labels(column, self.labels)
+        if (new := action.values < 0).any():
+            raise DataError(
+                f"column {action.name!r} has {listing(column[new].unique().tolist())}, which the "
+                "fitted log never had, so those rows have no weight. Keep to "
+                f"{listing(self.labels)}."
+            )
+        return action
+
+    def _refuse_outside_range(self, reward: FloatArray) -> None:
+        low, high = self.reward_range
+        if (outside := (reward < low) | (reward > high)).any():
+            raise DataError(
+                f"{self.reward_name} is {reward[outside][0]:g} in the log, outside reward_range="
+                f"({low:g}, {high:g}), so limits cut to that range would miss it. Widen the range, "
+                "or set the value to missing if it is a placeholder."
+            )
+
+
+def action_labels(column: pd.Series, policies: Sequence[Policy]) -> tuple[object, ...] | None:
+    """The logged actions, or None if the action is a dose."""
+    if any(policy.continuous for policy in policies):
+        return None
+    # A dose shows itself in the first rows, which saves sorting a million of them.
+    for part in (column.iloc[: 10 * MAX_ACTIONS], column):
+        if (count := len(part.unique())) > MAX_ACTIONS:
+            break
+    else:
+        return find_levels(column)
+    if column.dtype.kind != "f":
+        raise DataError(
+            f"column {column.name!r} has at least {count:,} different actions, such as "
+            f"{column.iloc[0]!r}, and the limit is {MAX_ACTIONS}. Merge the actions that no policy "
+            "tells apart."
+        )
+    if any(policy.continuous is False for policy in policies):
+        raise PolicyError(
+            f"column {column.name!r} has over {MAX_ACTIONS} different values, so it is a dose, and "
+            "an exact dose has no density: no row would follow the policy. Use a narrow Gaussian "
+            "around the dose, or bin the column."
+        )
+    return None
+
+
+def check_gaps(columns: Columns, given: int, options: Options) -> None:
+    """Refuse or warn of the rows that were dropped as incomplete."""
+    given, kept = given - columns.blank, len(columns.frame)
+    worst = sorted(columns.missing.items(), key=lambda item: -item[1])
+    lacking = listing((f"{name!r} in {count:,}" for name, count in worst), most=6, quote=False)
+    if not given:
+        raise DataError(
+            "the data has no rows, so there is nothing to fit. Check how it was read or filtered."
+        )
+    if worst and options.missing == "raise":
+        raise DataError(
+            f"values are missing from {lacking} of {given:,} rows, and missing='raise'. Fill or "
+            "drop them, or choose another setting."
+        )
+    if kept < 0.8 * given:
+        message = (
+            f"only {kept:,} of {given:,} rows are complete: values are missing from {lacking}. The "
+            "promise is only for cases like the complete ones. Leave those columns out, or fill "
+            "them."
+        )
+        if not kept:
+            raise DataError(message)
+        warn(message)

@@ -1,0 +1,172 @@
+"""What `pacopp` returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.diagnostics import evaluation, tables
+from pacopp_stats.diagnostics.checks import checks_table
+from pacopp_stats.diagnostics.guarantee import Guarantee, guarantee, guarantee_kind
+from pacopp_stats.model import Fit
+from pacopp_stats.reporting.document import Document
+from pacopp_stats.reporting.summary import Diagnostics, summarize, title, typical_field
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PacoppResult:
+    """Calibrated prediction limits for one target policy.
+
+    It is immutable. It can be pickled, lambdas and all, and the pickle holds the log.
+
+    Examples
+    --------
+    >>> from pacopp_stats import pacopp, simulate
+    >>> log = simulate("trial")
+    >>> fit = pacopp(log.formula, log.data, log.policy, behavior=log.behavior)
+    >>> fit.guarantee.kind, fit.informative, fit.nobs
+    ('known', True, 2000)
+    """
+
+    _fit: Fit
+
+    @property
+    def epsilon(self) -> float:
+        """The share of rewards that the limits may miss."""
+        return self._fit.options.epsilon
+
+    @property
+    def delta(self) -> float:
+        """The chance, over logs, that they miss more."""
+        return self._fit.options.delta
+
+    @property
+    def method(self) -> str:
+        """The method's name."""
+        return self._fit.options.method.name
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fit.tally.used
+
+    @property
+    def informative(self) -> bool:
+        """Whether every threshold is finite."""
+        return bool(np.isfinite(self._fit.thresholds).all())
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """The promise and its assumptions."""
+        return guarantee(self._fit)
+
+    @property
+    def threshold(self) -> float | pd.Series:
+        """How far calibration moved each limit out: a float, or with `by` a Series."""
+        if self._fit.options.by is None:
+            return float(self._fit.thresholds[0])
+        return self.calibration["threshold"]
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """A row per group: size, effective_size, misses, p_value, threshold, cap and excess."""
+        return tables.calibration_table(self._fit)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Printable, with the frames `rows`, `weights`, `balance` and `checks`."""
+        study, tally = self._fit.study, self._fit.tally
+        return Diagnostics(
+            tables.row_counts(tally, study.reader.reward_name),
+            tables.weight_table(study, tally),
+            tables.balance_table(study, tally),
+            checks_table(self._fit),
+        )
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """The `lower` and `upper` limit of each row of `data`, by default the log.
+
+        Only the contexts and the `by` column are needed. A row that lacks one gets NaN. A level
+        or group that the log never had gets the whole reward range, and a warning.
+        """
+        return self._fit.predictor.predict(self._or_log(data))
+
+    def predict_sets(self, data: Any = None) -> pd.DataFrame:
+        """As `predict`, with a row for each piece where ``learner="density"`` leaves gaps."""
+        return self._fit.predictor.predict_sets(self._or_log(data))
+
+    def critical_values(self, deltas: float | Iterable[float] | None = None) -> pd.DataFrame:
+        """The paper's exact binomial rule on this fit's rejection sample.
+
+        A row for each delta and group gives the sample's `size` (M), the `critical_value` (k),
+        the `rank` M - k, the `binomial_threshold` at that rank, and this method's `threshold`.
+        By default the deltas are the fit's own and the paper's.
+        """
+        if deltas is None:
+            deltas = sorted({0.5, 0.25, 0.1, 0.05, 0.01, self.delta}, reverse=True)
+        return tables.critical_values(
+            self._fit, deltas if isinstance(deltas, Iterable) else [deltas]
+        )
+
+    def evaluate(
+        self, data: Any, *, by: str | None = None, on_policy: bool = False
+    ) -> pd.DataFrame:
+        """The `coverage` under the target in a fresh log, its 95% interval, and the mean `width`.
+
+        Parameters
+        ----------
+        data
+            Rows that the fit has not seen, logged under the same behaviour policy.
+        by
+            A column, for a row per group.
+        on_policy
+            Whether the target itself chose these rows' actions. They then need no action
+            column, and those that lack the reward are left out.
+        """
+        return evaluation.evaluate(self._fit, data, by, on_policy)
+
+    def summary(self) -> Document:
+        """The finding, its assumptions and its checks, as text, Markdown, HTML or LaTeX."""
+        return summarize(self._fit)
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per coefficient of the band and the behaviour model: model, term, estimate."""
+        return tables.coefficients(self._fit)
+
+    def glance(self) -> pd.DataFrame:
+        """One row for the fit. With `by`, the threshold and p-value are the largest."""
+        return tables.glance(self._fit)
+
+    def augment(self) -> pd.DataFrame:
+        """The log with `part`, `weight`, `score`, `lower`, `upper` and `covered` added.
+
+        `covered` is NA outside the calibration rows that carry weight. A column of the log that
+        has one of these names is kept, with `_data` after it.
+        """
+        return evaluation.augment(self._fit)
+
+    def _or_log(self, data: object) -> object:
+        return self._fit.study.rows.source if data is None else data
+
+    def __repr__(self) -> str:
+        fit = self._fit
+        label, limits = typical_field(fit, tables.typical_limits(fit))
+        risk = f", delta={self.delta:g}" if fit.options.method.pac else ""
+        return (
+            f"{title(fit)}\n{label}: {limits}\n"
+            f"epsilon={self.epsilon:g}{risk}, {self.method} method, {guarantee_kind(fit)} "
+            f"guarantee, {self.nobs:,} rows. See .summary()"
+        )
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (type(self), cloudpickle.dumps(vars(self)))
+
+
+def _unpickle(kind: type[PacoppResult], fields: bytes) -> PacoppResult:
+    return kind(**cloudpickle.loads(fields))

@@ -1,0 +1,79 @@
+"""The usable rows of a log, as every later stage sees them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.contexts import Context
+from pacopp_stats.design import Columns
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows that lack nothing, unless it is the reward, which is then NaN."""
+
+    source: pd.DataFrame  # the user's frame, with all its rows
+    columns: Columns
+    hidden: tuple[str, ...]  # the action and the reward's columns, which no policy sees
+    action: Context
+    reward: FloatArray
+    x: Matrix
+    _remembered: list[tuple[object, str, Any]] = field(default_factory=list, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The columns in use, cleaned."""
+        return self.columns.frame
+
+    @property
+    def labels(self) -> tuple[object, ...]:
+        """The logged actions; none if they are doses."""
+        return self.action.levels or ()
+
+    @cached_property
+    def visible(self) -> pd.DataFrame:
+        """What a policy's function is given: the user's columns and index, with text tidied."""
+        visible = self.source.drop(columns=list(self.hidden), errors="ignore")
+        if len(self) < len(visible):
+            visible = visible.take(self.columns.position)
+        for name in visible.columns.intersection(self.frame.columns):
+            cleaned = self.frame[name]
+            if pd.api.types.is_string_dtype(visible[name].dtype) and cleaned.dtype.kind != "M":
+                visible[name] = np.asarray(cleaned)
+        return visible
+
+    def once(self, owner: object, compute: Callable[[], T], purpose: str = "") -> T:
+        """Compute a value one time for these rows: a user's function may be slow, or random."""
+        for known_owner, known_purpose, value in self._remembered:
+            if known_owner is owner and known_purpose == purpose:
+                return value
+        value = compute()
+        self._remembered.append((owner, purpose, value))
+        return value
+
+
+def find_levels(column: pd.Series) -> tuple[object, ...]:
+    """The distinct values of a cleaned column, in order, with 1.0 written as 1."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return tuple(column.cat.categories.tolist())
+    values = pd.Index(column.unique()).sort_values().tolist()
+    return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+
+
+def level_codes(column: pd.Series, levels: tuple[object, ...]) -> IntArray:
+    """Each value's place among the levels, or -1."""
+    return pd.Index(levels, tupleize_cols=False).get_indexer(column)
+
+
+def as_labels(column: pd.Series, levels: tuple[object, ...]) -> Context:
+    return Context(str(column.name), level_codes(column, levels), levels)

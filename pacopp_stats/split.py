@@ -1,0 +1,95 @@
+"""Which rows train, which calibrate, and the group and cluster of each."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import BoolArray, IntArray, Selection
+from pacopp_stats.design import Columns
+from pacopp_stats.errors import DataError, PolicyError, counted
+from pacopp_stats.options import Options
+from pacopp_stats.policies.values import in_order
+from pacopp_stats.rows import find_levels, level_codes
+from pacopp_stats.units import members
+
+MAX_GROUPS = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Without `by`, there is one group, labelled None."""
+
+    calibrating: BoolArray
+    unit: IntArray | None
+    groups: tuple[object, ...]
+    group: IntArray
+
+    @cached_property
+    def training(self) -> IntArray:
+        return np.flatnonzero(~self.calibrating)
+
+    def units(self, rows: Selection) -> IntArray | None:
+        return None if self.unit is None else self.unit[rows]
+
+    def by_group(self, *, calibrating: bool) -> list[IntArray]:
+        """Each group's training or calibration rows."""
+        rows = np.flatnonzero(self.calibrating) if calibrating else self.training
+        if len(self.groups) == 1:
+            return [rows]
+        return [rows[part] for part in members(self.group[rows], len(self.groups))]
+
+
+def split_rows(columns: Columns, index: pd.Index, options: Options) -> Split:
+    """Split the complete rows of a log with this index."""
+    frame = columns.frame
+    # Clusters are numbered as they appear, so that their labels do not affect the split.
+    unit = None if options.cluster is None else pd.factorize(frame[options.cluster])[0]
+    if options.masked:
+        calibrating = _given(options.calibration, index)[columns.position]
+        if unit is not None:
+            _refuse_split_clusters(calibrating, unit, frame[options.cluster])
+    else:
+        size = len(frame) if unit is None else int(unit.max()) + 1
+        wanted = min(math.ceil(round(options.calibration * size, 6)), size - 1)
+        calibrating = options.rng("split").permutation(np.arange(size) < wanted)
+        calibrating = calibrating if unit is None else calibrating[unit]
+    if calibrating.all() or not calibrating.any():
+        held = counted(len(frame), "usable row") + (
+            "" if unit is None else f" in {counted(int(unit.max()) + 1, 'cluster')}"
+        )
+        raise DataError(
+            f"of {held}, {calibrating.sum():,} would calibrate, but some must fit the limits and "
+            "others calibrate them. Give a larger log, or a mask with both True and False."
+        )
+    if options.by is None:
+        return Split(calibrating, unit, (None,), np.zeros(len(frame), dtype=np.int8))
+    groups = find_groups(frame[options.by])
+    return Split(calibrating, unit, groups, level_codes(frame[options.by], groups))
+
+
+def find_groups(column: pd.Series) -> tuple[object, ...]:
+    if (count := column.nunique()) > MAX_GROUPS:
+        raise DataError(
+            f"by={column.name!r} has {count:,} groups and the limit is {MAX_GROUPS:,}, since each "
+            "is calibrated on its own rows. Merge or bin them."
+        )
+    return find_levels(column)
+
+
+def _given(mask: pd.Series | BoolArray, index: pd.Index) -> BoolArray:
+    try:
+        return np.asarray(in_order(mask, index, "the calibration mask"))
+    except PolicyError as error:
+        raise DataError(*error.args) from None
+
+
+def _refuse_split_clusters(calibrating: BoolArray, unit: IntArray, column: pd.Series) -> None:
+    shares = (np.bincount(unit, calibrating) / np.bincount(unit))[unit]
+    if (divided := (shares > 0) & (shares < 1)).any():
+        raise DataError(
+            f"the calibration mask puts rows of {column.name} = {column[divided].tolist()[0]!r} on "
+            "both sides, so calibration would not be independent of training. Mark whole clusters."
+        )

@@ -1,0 +1,199 @@
+"""Refusing a logger that the log contradicts, and a target that the log cannot speak for."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from pacopp_stats.actions import Actions, Categorical
+from pacopp_stats.arrays import FloatArray, Selection
+from pacopp_stats.behavior import Known, Modelled, Stratified
+from pacopp_stats.calibration import p_value
+from pacopp_stats.contexts import Context
+from pacopp_stats.errors import BehaviorError, OverlapError, listing, suggestion, warn
+from pacopp_stats.model import Study
+from pacopp_stats.models import Hole, Misfit, find_hole, find_misfit, regions
+from pacopp_stats.policies import Policy, StatusQuo
+from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.units import unit_means
+from pacopp_stats.weights import Cap, Ratios
+
+_LEVEL = 0.0005
+
+
+def check_untried(study: Study, plain: Ratios) -> None:
+    """A little of the target may go to actions never logged, and is counted as missed."""
+    if not plain.untried:
+        return
+    action, labels = study.rows.action, study.rows.labels
+    mass = 1 - cast(Categorical, plain.target).chances.sum(axis=0).mean()
+    spellings = {str(label).strip().casefold() for label in labels}
+    misspelt = any(str(label).strip().casefold() in spellings for label in plain.untried)
+    message = (
+        f"the policy chooses {listing(plain.untried)}, which never occurs in column "
+        f"{action.name!r}, so the log says nothing about the rewards of {percent(mass)} of cases. "
+        f"The logged actions are {listing(labels)}."
+    )
+    if isinstance(plain.untried[0], str):
+        message += suggestion(plain.untried[0], labels)
+    elif any(isinstance(label, float) for label in labels):
+        message += " For a dose, use a narrow Gaussian or bin the column."
+    if misspelt or mass >= study.options.epsilon or (plain.opaque and plain.trusted is None):
+        raise OverlapError(message)
+    warn(f"{message} Those cases count as missed, which widens the limits.")
+
+
+def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
+    """True weights have a mean of 1, less whatever the logger never reached."""
+    logger, epsilon = study.logger, study.options.epsilon
+    if not isinstance(logger, Known) or logger.estimated:
+        return
+    weight = unit_means(plain.weight, study.split.unit)
+    if _clearly_negative(1 - weight, 1, _LEVEL):
+        raise BehaviorError(
+            f"the weights average {number(weight.mean())}, but true ones average at most 1, so the "
+            f"stated chances ({logger.policy}) are too small and the limits would be too narrow. "
+            "Check that they are those of the action taken, and that no rows were filtered out by "
+            "action or reward; or leave behavior out to have them estimated."
+        )
+    if not plain.opaque:
+        return
+    largest = max(float(plain.weight.max()), 2)
+    assumes_overlap = any(cap.complete for cap in caps)
+    needed = 1 if assumes_overlap else 1 - epsilon
+    places: list[tuple[str, Selection]] = []
+    if assumes_overlap:
+        everywhere = regions(study.features.contexts(study.rows))
+        places = [
+            (f"where {words}", np.flatnonzero(inside))
+            for words, inside in everywhere
+            if inside.any()
+        ]
+    # The worst region comes first, since it names the cause best.
+    places.sort(key=lambda place: plain.weight[place[1]].mean())
+    tests = [(*place, _LEVEL / len(places)) for place in places] + [
+        ("overall", slice(None), _LEVEL)
+    ]
+    for words, rows, level in tests:
+        weight = unit_means(plain.weight[rows], study.split.units(rows))
+        if _clearly_negative(weight - needed, largest - needed, level):
+            raise OverlapError(
+                f"the weights average {number(weight.mean())} {words}, not 1, so the logger seldom "
+                "or never did there what the policy does, or the stated chances are too large. "
+                "The log cannot speak for those cases: keep the policy to actions that were tried."
+            )
+
+
+def _clearly_negative(terms: FloatArray, bound: float, level: float) -> bool:
+    # Gaffke's test is never bolder than this z-score, so most calls end here.
+    return bool(terms.sum() < -2 * np.sqrt(terms @ terms)) and p_value(terms, bound) <= level
+
+
+def locate_hole(study: Study, plain: Ratios) -> Hole:
+    """What the target does that the logger never did."""
+    rows = study.rows
+    if study.logger is None or plain.opaque or plain.ceiling is not None:
+        return Hole(0.0, "")
+    hole = find_hole(
+        study.features.contexts(rows),
+        rows.action.values,
+        cast(Actions, plain.target),
+        study.logger.actions(rows),
+        training=~study.split.calibrating,
+        fitted=isinstance(study.logger, Modelled),
+        action=rows.action,
+    )
+    return Hole(hole.mass, lacking) if (lacking := _lacking_strata(study, plain)) else hole
+
+
+def refuse_hole(study: Study, hole: Hole) -> None:
+    if hole.mass >= study.options.epsilon:
+        raise OverlapError(
+            f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy "
+            f"does, and the limits may miss only {percent(study.options.epsilon)}. Keep to the "
+            "logged actions there, with Where(condition, StatusQuo(), ...), or leave those cases "
+            "out."
+        )
+
+
+def _lacking_strata(study: Study, plain: Ratios) -> str:
+    logger = study.logger
+    if not isinstance(logger, Stratified) or plain.ceiling is not None or plain.opaque:
+        return ""
+    wanted = cast(Categorical, plain.target).chances > 0
+    lacking = wanted & (logger.actions(study.rows).chances == 0)  # type: ignore[union-attr]
+    if not lacking.any():
+        return ""
+    labels = [study.rows.labels[code] for code in np.flatnonzero(lacking.any(axis=1))]
+    strata = logger.strata[np.unique(logger.codes(study.rows)[lacking.any(axis=0)])].tolist()
+    return f"{listing(labels)} where {', '.join(logger.columns)} is {listing(strata)}"
+
+
+def check_logger(study: Study, policy: Policy, plain: Ratios, caps: Sequence[Cap]) -> Misfit | None:
+    """Refuse a misfit in a model of our own choosing, and warn of one in the user's."""
+    logger, rows, split = study.logger, study.rows, study.split
+    if logger is None or plain.logger is None or isinstance(policy, StatusQuo):
+        return None
+    if lacking := _lacking_strata(study, plain):
+        refuse_hole(study, locate_hole(study, plain))
+        warn(
+            f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
+        )
+    held_out = isinstance(logger, Modelled) and logger.flexible
+    seen: Selection = np.flatnonzero(split.calibrating) if held_out else slice(None)
+    usual = logger.actions(rows).take(seen)
+    misfit = find_misfit(
+        tuple(context.take(seen) for context in study.features.contexts(rows)),
+        rows.action.values[seen],
+        usual if plain.target is None else plain.target.take(seen),
+        usual,
+        max(cap.value for cap in caps),
+        epsilon=study.options.epsilon,
+        training=None if held_out else ~split.calibrating,
+        unit=split.units(seen),
+        action=rows.action.take(seen),
+    )
+    if misfit.failed:
+        refuse_hole(study, locate_hole(study, plain))
+        if isinstance(logger, Modelled) and logger.searched:
+            raise BehaviorError(
+                f"no model that was tried explains how {rows.action.name!r} was chosen: "
+                f"{misfit.where}. Limits built on it could break the promise. Give the true policy "
+                "or Logged(column) as behavior, name terms that capture it, or choose a target "
+                "nearer to the log."
+            )
+        warn(misfit_message(rows.action.name, misfit))
+    return misfit
+
+
+def misfit_message(action: str, misfit: Misfit) -> str:
+    return (
+        f"the log contradicts the given account of how {action} was chosen: {misfit.where}. The "
+        "promise may not hold. Correct behavior, or leave it out to have a model chosen."
+    )
+
+
+def check_recording(study: Study) -> None:
+    """The same check, for the model of which rewards were recorded."""
+    if study.recording is None:
+        return
+    rows, name = study.rows, study.reader.reward_name
+    recorded = Context(name, (~np.isnan(rows.reward)).astype(int), ("missing", "recorded"))
+    chance = study.recording.chance(rows)
+    misfit = find_misfit(
+        (*study.features.contexts(rows), rows.action),
+        recorded.values,
+        Categorical.constant(np.array([0.0, 1.0])),
+        Categorical(np.array([1 - chance, chance])),
+        np.sqrt(len(rows)),
+        epsilon=study.options.epsilon,
+        training=~study.split.calibrating,
+        unit=study.split.unit,
+        action=recorded,
+    )
+    if misfit.failed:
+        raise BehaviorError(
+            f"no model that was tried explains where {name} is missing: {misfit.where}. "
+            "Reweighting could break the promise. Use missing='miss', which assumes nothing, or "
+            "missing='drop'."
+        )

@@ -1,0 +1,91 @@
+"""What would bring a promise within reach: more rows, or a larger epsilon."""
+
+import bisect
+import math
+
+import numpy as np
+from scipy import special
+
+from pacopp_stats.calibration import p_value
+from pacopp_stats.errors import counted
+from pacopp_stats.methods import Scored
+from pacopp_stats.options import Options
+from pacopp_stats.reporting.numbers import percent
+from pacopp_stats.units import effective_size, unit_means
+from pacopp_stats.weights import Cap, Ratios, candidate_caps, cap_weights
+
+
+def smallest_epsilon(scored: Scored, delta: float) -> float:
+    """The least epsilon, to two digits, that these rows support if none is missed; 1 if none."""
+
+    def passes(epsilon: float) -> bool:
+        evidence = scored.evidence(epsilon)
+        return p_value(evidence.terms(math.inf), evidence.bound) <= delta
+
+    grid = [digits / 10**power for power in range(9, 1, -1) for digits in range(10, 100)]
+    place = bisect.bisect_left(grid, True, key=passes)
+    return grid[place] if place < len(grid) else 1.0
+
+
+def units_needed(everyone: Scored, ratios: Ratios, options: Options, delta: float) -> float:
+    """About how many calibration units give a finite threshold; infinity if no number does.
+
+    Each estimate is a Chernoff bound, which is exact where the weights are 0 or b.
+    """
+    epsilon, weights = options.epsilon, everyone.weights
+    size = len(unit_means(weights.credit, everyone.unit))
+    fewest = math.log(delta) / math.log1p(-epsilon) if options.method.pac else 1 / epsilon - 1
+    fewest = math.ceil(round(fewest, 9))
+    if not size:
+        return fewest * everyone.bound
+    unrewarded = weights.credit @ np.isposinf(everyone.scores) / (weights.credit.sum() or 1)
+
+    def by_thinning(cap: Cap) -> float:
+        lost = cap_weights(ratios, [cap])[0].excess.mean() + unrewarded
+        if not lost:
+            return fewest * cap.bound
+        divergence = special.rel_entr([lost, 1 - lost], [epsilon, 1 - epsilon]).sum()
+        return cap.bound * -math.log(delta) / divergence if lost < epsilon else math.inf
+
+    if options.method.rejects or ratios.opaque:
+        top = everyone.bound if options.method.rejects else max(float(ratios.weight.max()), 1)
+        estimates = [by_thinning(Cap(top, complete=True))]
+    else:
+        ratios = ratios.take(slice(20_000))
+        caps = candidate_caps(ratios, top=1e9) + [Cap(10.0**power) for power in range(1, 7)]
+        estimates = [min(map(by_thinning, caps))]
+    if not options.method.rejects:
+        evidence = everyone.evidence(epsilon)
+        shares = evidence.terms(math.inf) / evidence.bound
+        tilts = [1.0] if shares.max() <= 0 else np.linspace(0.05, 0.95, 19)
+        if (rate := max(np.log1p(-tilt * shares).mean() for tilt in tilts)) > 0:
+            estimates.append(-math.log(delta) / rate)
+    # The first estimate is for an average log, and this one may just have been unlucky.
+    return min((n for n in estimates if n > size), default=1.25 * size + 1)
+
+
+def explain_shortfall(
+    everyone: Scored, scored: Scored, ratios: Ratios, options: Options, delta: float
+) -> str:
+    """Why the threshold is infinite, and what would help."""
+    noun = "row" if options.cluster is None else "cluster"
+    size = len(unit_means(everyone.weights.credit, everyone.unit))
+    worth = effective_size(unit_means(scored.weights.credit, scored.unit))
+    text = f"Calibration has {counted(size, noun)}"
+    text += "" if round(worth) == size else f", worth {worth:,.0f} for this policy"
+    needed = units_needed(everyone, ratios, options, delta)
+    if math.isfinite(needed):
+        needed = math.ceil(round(needed, 6))
+        text += f", and the promise needs about {needed:,}"
+        if not options.masked:
+            text += f" ({counted(math.ceil(needed / options.calibration), noun)} in all)"
+        remedy = f"Collect more {noun}s"
+    else:
+        text += (
+            f", but {percent(options.epsilon)} or more of the policy's cases have no recorded "
+            "reward to go by, so more would not help"
+        )
+        remedy = "Choose a policy nearer to the log"
+    reach = smallest_epsilon(scored, delta) if options.method.pac else 1
+    within = f", or raise epsilon to about {reach:g}" if options.epsilon < reach < 1 else ""
+    return f"{text}. {remedy}{within}."

@@ -1,0 +1,132 @@
+"""Which columns a call reads, and as what."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pacopp_stats.behavior import NamedTerms, Strata, stated_policies
+from pacopp_stats.design import Formula, Role, find_label, parse_behavior, parse_formula
+from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
+from pacopp_stats.options import Options, refuse_combinations
+from pacopp_stats.policies import Always, Discrete, Logged, Policy, StatusQuo, Tilt
+
+# Where a column has several roles, the later of these wins.
+_PRECEDENCE: tuple[Role, ...] = ("label", "context", "action", "number")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A call's formula, targets and options, traced to the frame's columns."""
+
+    formula: Formula
+    targets: tuple[Policy, ...]
+    options: Options
+    behavior: object  # the option, with any terms parsed
+    roles: dict[str, Role]
+    drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return *self.targets, *stated_policies(self.behavior)
+
+    @property
+    def needs_logger(self) -> bool:
+        return not all(isinstance(target, StatusQuo) for target in self.targets)
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The columns in which a gap leaves the row in."""
+        return self.formula.outcomes if self.options.missing in ("reweight", "miss") else ()
+
+
+def trace(
+    text: str,
+    frame: pd.DataFrame,
+    targets: Sequence[Policy],
+    options: Options,
+    scope: Mapping[str, Any],
+    *,
+    needs_reward: bool = True,
+) -> Request:
+    """Read the call against the frame's column names, and refuse what has no meaning."""
+    for target in targets:
+        refuse_combinations(options, target)
+    behavior = options.behavior
+    policies = (*targets, *stated_policies(behavior))
+    chances = [policy.column for policy in policies if isinstance(policy, Logged)]
+    strata = list(behavior.columns) if isinstance(behavior, Strata) else []
+    labels = [name for name in (options.by, options.cluster) if name is not None] + strata
+    formula = parse_formula(
+        text,
+        frame,
+        scope,
+        action=options.action,
+        reserved=[*labels, *chances],
+        needs_reward=needs_reward,
+        likely_action=lambda name: _could_be_action(frame[name], targets),
+    )
+    hidden = (formula.action, *formula.outcomes)
+    named = [name for policy in policies for name in policy.columns(frame.columns)]
+    _refuse_hidden(named + chances, hidden, "a policy", PolicyError)
+    _refuse_hidden(labels, hidden, "by, cluster or Strata", PacoppError)
+    modelled: list[Mapping[str, Role]] = []
+    if isinstance(behavior, str):
+        reserved = [*hidden, *chances, *labels]
+        behavior = NamedTerms(*parse_behavior(behavior, frame, scope, reserved=reserved))
+        modelled = [side.roles for side in behavior.sides]
+    terms = [name for roles in modelled for name in roles]
+    _refuse_hidden(terms, hidden, "the behaviour model", BehaviorError)
+    _refuse_cluster(options.cluster, formula.contexts.columns, "contexts", FormulaError)
+    _refuse_cluster(options.cluster, terms, "behaviour model's terms", BehaviorError)
+
+    dose = any(policy.continuous for policy in policies)
+    claims: list[Mapping[str, Role]] = [
+        {} if formula.reward is None else formula.reward.roles,
+        formula.contexts.roles,
+        {formula.action: "number" if dose else "action"},
+        dict.fromkeys(named, "context"),
+        dict.fromkeys(chances, "number"),
+        dict.fromkeys(labels, "label"),
+        *modelled,
+    ]
+    roles: dict[str, Role] = {}
+    for name, role in (item for claim in claims for item in claim.items()):
+        roles[name] = max(role, roles.get(name, role), key=_PRECEDENCE.index)
+    drivers = tuple(dict.fromkeys([*named, *terms, *strata]))
+    return Request(formula, tuple(targets), options, behavior, roles, drivers)
+
+
+def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:
+    """Whether the column holds every label that the targets name."""
+    parts = [part for target in targets for part in target.walk()]
+    labels = [part.action for part in parts if isinstance(part, Always | Tilt)]
+    tables = [part.probabilities for part in parts if isinstance(part, Discrete)]
+    labels += [label for table in tables if isinstance(table, dict) for label in table]
+    held = column.head(10_000).dropna().unique().tolist()
+    return bool(labels) and len(held) <= 20 and all(find_label(a, held) is not None for a in labels)
+
+
+def _refuse_hidden(
+    names: Sequence[str], hidden: Sequence[str], reader: str, error: type[PacoppError]
+) -> None:
+    for name in names:
+        if name in hidden:
+            raise error(
+                f"{reader} reads {name!r}, which is the "
+                f"{'action' if name == hidden[0] else 'reward'} and so is not yet known when a new "
+                "case arrives. Use only columns that are fixed before the action; StatusQuo(), "
+                "Shift and Tilt start from what the log did."
+            )
+
+
+def _refuse_cluster(
+    cluster: str | None, names: Sequence[str], place: str, error: type[PacoppError]
+) -> None:
+    if cluster in names:
+        raise error(
+            f"{cluster!r} is the cluster and also among the {place}, but the promise is for new "
+            "clusters, which have no coefficient. Leave it out; if actions were randomised within "
+            f"clusters, give behavior=Strata({cluster!r})."
+        )

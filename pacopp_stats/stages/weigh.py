@@ -1,0 +1,71 @@
+"""The second stage: one target's weights, their caps, and the checks that need no reward."""
+
+import math
+
+import numpy as np
+
+from pacopp_stats.behavior import reweigh, stated_policies, weigh
+from pacopp_stats.errors import OverlapError
+from pacopp_stats.model import Study, Weighting
+from pacopp_stats.policies import Policy, Where
+from pacopp_stats.stages.checks import (
+    check_logger,
+    check_mean_weight,
+    check_recording,
+    check_untried,
+    locate_hole,
+)
+from pacopp_stats.units import count_units
+from pacopp_stats.weights import Cap, Ratios, choose_cap
+
+
+def weigh_target(study: Study, policy: Policy) -> Weighting:
+    rows, options = study.rows, study.options
+    for whole in (policy, *stated_policies(options.behavior)):
+        for part in whole.walk():
+            if isinstance(part, Where):
+                part.check_against(rows)
+    plain = weigh(policy, study.logger, rows)
+    check_untried(study, plain)
+    ratios = reweigh(plain, study.recording, rows)
+    if options.method.rejects:
+        supremum = ratios.supremum()
+        if math.isinf(supremum):
+            raise _unbounded(study, plain)
+        caps = (Cap(supremum, complete=True),) * len(study.split.groups)
+    else:
+        supremum = ratios.exact_supremum() or math.inf
+        caps = choose_caps(study, ratios)
+    check_mean_weight(study, plain, caps)
+    misfit = check_logger(study, policy, plain, caps)
+    check_recording(study)
+    return Weighting(policy, plain, ratios, caps, supremum, misfit)
+
+
+def choose_caps(study: Study, ratios: Ratios) -> tuple[Cap, ...]:
+    """Each group's cap, from its own training rows."""
+    split, largest = study.split, float(np.max(ratios.weight))
+    pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
+    return tuple(
+        choose_cap(
+            ratios.take(training),
+            split.units(training),
+            size=count_units(len(calibration), split.units(calibration)),
+            epsilon=study.options.epsilon,
+            largest=largest,
+        )
+        for training, calibration in pairs
+    )
+
+
+def _unbounded(study: Study, plain: Ratios) -> OverlapError:
+    hole = locate_hole(study, plain)
+    cause = (
+        f"the log never tried {hole.where}"
+        if hole.where
+        else "the target's doses reach further than the logger's"
+    )
+    return OverlapError(
+        f"method={study.options.method.name!r} needs a finite bound on the weights, and there is "
+        f"none: {cause}. Use method='weighted', which needs no bound."
+    )

@@ -1,0 +1,101 @@
+"""Counts and sums over all the rows, from which the diagnostics are made."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacopp_stats.actions import Categorical
+from pacopp_stats.arrays import BoolArray, FloatArray, blocks
+from pacopp_stats.contexts import Context
+from pacopp_stats.rows import Rows
+from pacopp_stats.weights import Ratios
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Every field adds up over parts of a log, but for the two extremes."""
+
+    rows: Counter[str]  # given, blank, training, calibration and unrewarded
+    missing: Counter[str]  # dropped rows, by the column that they lack
+    # A column for each action, or one for all doses: the rows, those with weight, the sums of the
+    # weights and their squares, and the target's mass.
+    by_action: FloatArray
+    top_weights: FloatArray
+    lowest_chance: float  # that the logger gave an action which the target wants; NaN if unknown
+    # A column for the constant, then for each number or level: its sum over all rows, over those
+    # that follow the target, and under the capped weights; and the sum of its squares.
+    moments: FloatArray
+
+    @property
+    def used(self) -> int:
+        return self.rows["training"] + self.rows["calibration"]
+
+
+def tally_rows(
+    rows: Rows,
+    calibrating: BoolArray,
+    plain: Ratios,
+    weight: FloatArray,
+    contexts: Sequence[Context],
+    origins: Sequence[float],
+    *,
+    relative: bool,
+) -> Tally:
+    """`weight` is w after reweighting. Numbers are measured from `origins`, to lose no digits."""
+    calibration = int(np.count_nonzero(calibrating))
+    counts = Counter(
+        given=len(rows.source),
+        blank=rows.columns.blank,
+        training=len(rows) - calibration,
+        calibration=calibration,
+        unrewarded=int(np.isnan(rows.reward).sum()),
+    )
+    actions = max(len(rows.labels), 1)
+    taken = rows.action.values if rows.labels else np.zeros(len(rows), dtype=int)
+    by_action = np.array(
+        [
+            np.bincount(taken, each, actions)
+            for each in (None, weight > 0, weight, weight**2, weight)
+        ],
+        float,
+    )
+    top = np.zeros(actions)
+    np.maximum.at(top, taken, weight)
+    target, logger, lowest = plain.target, plain.logger, np.nan
+    following = (plain.weight > 0).astype(float)
+    if isinstance(target, Categorical) and len(target.chances) == len(rows.labels):
+        by_action[-1] = target.chances.mean(axis=1) * len(rows)
+        following = following if relative else target.chance(taken)
+        if isinstance(logger, Categorical):
+            lowest = float(np.where(target.chances > 0, logger.chances, 1).min())
+    capped = np.minimum(weight, max(np.sqrt(len(rows)), plain.ceiling or 0))
+    moments = _moments(contexts, origins, following, capped)
+    return Tally(counts, Counter(rows.columns.missing), by_action, top, lowest, moments)
+
+
+def _moments(
+    contexts: Sequence[Context], origins: Sequence[float], following: FloatArray, weight: FloatArray
+) -> FloatArray:
+    size = len(weight)
+    sums = [np.array([[size], [following.sum()], [weight.sum()], [size]])]
+    for context, origin in zip(contexts, origins, strict=True):
+        if context.levels is not None:
+            each = [
+                np.bincount(context.values, w, len(context.levels))
+                for w in (None, following, weight)
+            ]
+            sums.append(np.array([*each, each[0]]))
+            continue
+        total = np.zeros((4, 1))
+        for block in blocks(size, 3):
+            values = context.values[block] - origin
+            total[:, 0] += (
+                values.sum(),
+                values @ following[block],
+                values @ weight[block],
+                values @ values,
+            )
+        sums.append(total)
+    return np.hstack(sums)

@@ -1,0 +1,157 @@
+"""A target against a logger: each row's weight, the target's mass above a cap, and the supremum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+from scipy import special
+
+from pacopp_stats.actions import Actions, Categorical, Density, Doses, Normal
+from pacopp_stats.arrays import FloatArray, Selection, blocks
+
+_GOLDEN = (np.sqrt(5) - 1) / 2
+# Far beyond any useful weight, and small enough to square and sum.
+_LOG_LARGEST = 230.0
+
+
+def density_ratio(log_target: FloatArray, log_logger: FloatArray) -> FloatArray:
+    with np.errstate(invalid="ignore"):
+        return np.exp(np.fmin(log_target - log_logger, _LOG_LARGEST))
+
+
+@dataclass(frozen=True, eq=False)
+class Ratios:
+    """The weight w of each row, and the two distributions that it is the ratio of."""
+
+    weight: FloatArray
+    # The part of w that may be credited above the cap; None if it all rests on a fitted model.
+    trusted: FloatArray | None
+    # Either is None where only its chance of the action taken is known.
+    target: Actions | None
+    logger: Density | None
+    # A bound on w in every possible context. It follows from the policies, never from rows.
+    ceiling: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def opaque(self) -> bool:
+        """Whether nothing is known of the actions not taken."""
+        return self.target is None or self.logger is None
+
+    @property
+    def untried(self) -> tuple[object, ...]:
+        """The labels that the target chooses and the log never has."""
+        return self.target.untried if isinstance(self.target, Categorical) else ()
+
+    def take(self, rows: Selection) -> "Ratios":
+        weight = self.weight[rows]
+        trusted = weight if self.trusted is self.weight else self.trusted
+        return replace(
+            self,
+            weight=weight,
+            trusted=trusted if trusted is None or trusted is weight else trusted[rows],
+            target=self.target and self.target.take(rows),
+            logger=self.logger and self.logger.take(rows),
+        )
+
+    def excess(self, caps: Sequence[float]) -> FloatArray:
+        """The target's mass above each cap, as caps by rows."""
+        excess = np.ones((len(caps), len(self)))
+        if self.target is None or self.logger is None:
+            return excess
+        nodes = int(np.clip(2_000_000 // max(len(self), 1), 8, 32))
+        for block in blocks(len(self), nodes):
+            target, logger = self.target.take(block), self.logger.take(block)
+            if isinstance(target, Normal) and isinstance(logger, Normal):
+                excess[:, block] = gaussian_excess(target, logger, np.array(caps)[:, None])
+                continue
+            wanted, offered = _masses(target, logger, block, nodes)
+            for row, cap in zip(excess, caps, strict=True):
+                row[block] -= np.minimum(wanted, cap * offered).sum(axis=0)
+        excess[excess < 1e-12] = 0
+        return excess
+
+    def exact_supremum(self) -> float | None:
+        """The largest weight that any action could have in these contexts, if in closed form."""
+        target, logger = self.target, self.logger
+        if self.untried:
+            return np.inf
+        if self.opaque:
+            return max(float(self.weight.max()), 1.0)
+        if isinstance(target, Normal) and isinstance(logger, Normal):
+            return _gaussian_supremum(target, logger)
+        if not (isinstance(target, Categorical) and isinstance(logger, Categorical)):
+            return None
+        with np.errstate(all="ignore"):
+            pairs = zip(target.chances, logger.chances, strict=True)
+            return max(float(np.fmax.reduce(e / b, initial=0)) for e, b in pairs)
+
+    def supremum(self) -> float:
+        """The same, searching a fine grid of the target's doses where there is no closed form."""
+        if (exact := self.exact_supremum()) is not None:
+            return exact
+        levels = special.ndtr(np.linspace(-7, 7, 281))[:, None]
+        largest = float(self.weight.max())
+        for block in blocks(len(self), len(levels)):
+            target = cast(Doses, self.target).take(block)
+            doses = target.quantile(levels) + np.zeros(block.stop - block.start)
+            logger = cast(Density, self.logger).take(block)
+            ratio = density_ratio(target.log_density(doses), logger.log_density(doses))
+            # A ratio that still climbs at the far end of a tail has no bound.
+            if (ratio[[0, -1]] > 1.001 * ratio[[1, -2]]).any() or ratio.max() > 1e99:
+                return np.inf
+            largest = max(largest, float(ratio.max()))
+        return largest
+
+
+def _masses(
+    target: Actions, logger: Density, block: slice, nodes: int
+) -> tuple[FloatArray | float, FloatArray]:
+    """The target's and the logger's mass on each action, or on equal slices of the target."""
+    if isinstance(target, Categorical):
+        return target.chances, cast(Categorical, logger).chances
+    # Staggered from row to row, the nodes' errors cancel in the mean, even at a density's edge.
+    offset = (0.5 + _GOLDEN * np.arange(block.start, block.stop)) % 1
+    doses = target.quantile((np.arange(nodes)[:, None] + offset) / nodes)
+    return 1 / nodes, density_ratio(logger.log_density(doses), target.log_density(doses)) / nodes
+
+
+def gaussian_excess(target: Normal, logger: Normal, cap: FloatArray) -> FloatArray:
+    """In the target's z-score, log(w / cap) is a quadratic: integrate where it is positive."""
+    ratio, gap = target.sd / logger.sd, (target.mean - logger.mean) / logger.sd
+    with np.errstate(all="ignore"):
+        a, b, c = (ratio**2 - 1) / 2, gap * ratio, gap**2 / 2 - np.log(ratio * cap)
+        discriminant = b**2 - 4 * a * c
+        half = -(b + np.copysign(np.sqrt(discriminant), b)) / 2
+        low, high = np.minimum(half / a, c / half), np.maximum(half / a, c / half)
+
+        def mass(low: FloatArray, high: FloatArray) -> FloatArray:
+            tails = special.ndtr(low) + special.ndtr(-high)
+            return np.where(a < 0, 1 - tails, tails)
+
+        excess = mass(low, high) - cap * mass(gap + ratio * low, gap + ratio * high)
+    return np.where((discriminant > 0) & (cap > 0), excess, 1 - cap).clip(0, 1)
+
+
+def _gaussian_supremum(target: Normal, logger: Normal) -> float:
+    gap, room = np.square(target.mean - logger.mean), np.square(logger.sd) - np.square(target.sd)
+    if np.any((room < 0) | ((room == 0) & (gap > 0))):
+        return np.inf
+    with np.errstate(over="ignore"):
+        return float(np.max(logger.sd / target.sd * np.exp(gap / (2 * np.where(room, room, 1)))))
+
+
+def policy_ceiling(target: Actions | None, logger: Density | None) -> float | None:
+    """The bound on w that the target's ceilings and the logger's floors give, if they give one."""
+    if isinstance(target, Categorical) and isinstance(logger, Categorical) and not target.untried:
+        with np.errstate(all="ignore"):
+            bound = np.fmax.reduce(np.divide(target.ceiling, logger.floor), axis=None)
+    elif isinstance(target, Normal) and isinstance(logger, Normal):
+        fixed = not any(map(np.ndim, (target.mean, target.sd, logger.mean, logger.sd)))
+        bound = _gaussian_supremum(target, logger) if fixed else np.inf
+    else:
+        return None
+    return float(bound) if np.isfinite(bound) else None
