@@ -36,19 +36,20 @@ def interior_point(
         plane = _follow_path(problem, guess, product, _MOST_STEPS, undecided)
     if plane is None:
         raise PacoppError(
-            f"the quantile regression was not proven optimal in {_MOST_STEPS} steps, so it has no "
-            "answer. Look for weights or values that are many orders of magnitude from the rest."
+            "the quantile regression could not be proven optimal, so it has no answer. Look for "
+            "weights or values many orders of magnitude from the rest, or a level too near 0 or 1."
         )
     return plane
 
 
 def _first_guess(problem: Problem) -> FloatArray:
     """Least squares without the outliers, raised or lowered to the quantile."""
-    shares = problem.weights / problem.weights.sum()
     low, high = order_statistic(problem.y, 0.05), order_statistic(problem.y, 0.95)
-    fence = 3 * (high - low)
-    plane = (shares * problem.y.clip(low - fence, high + fence)) @ problem.x
-    return plane + order_statistic(problem.residuals(plane), problem.q) * (shares @ problem.x)
+    fenced = problem.y.clip(low - 3 * (high - low), high + 3 * (high - low))
+    root = inverse_root(problem.x, problem.weights, cutoff=1e-10)
+    sums = np.array([problem.weights * fenced, problem.weights]) @ problem.x
+    plane, constant = sums @ root @ root.T
+    return plane + order_statistic(problem.residuals(plane), problem.q) * constant
 
 
 def _follow_path(

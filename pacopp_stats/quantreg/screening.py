@@ -34,8 +34,8 @@ def optimal_plane(problem: Problem) -> FloatArray:
     """The optimal plane of a problem of any size."""
     rows, columns = problem.x.shape
     # Each column needs a few sampled rows beyond the quantile.
-    sample_size = (30 + 4 / problem.q) * columns + (rows * columns) ** 0.5
-    if rows < 2 * sample_size + 1500:
+    sample_size = (30 + 3 / problem.q) * columns + (rows * columns) ** 0.5
+    if rows < 1.5 * sample_size + 2000:
         return interior_point(problem)
     band_size = 40 * columns + int((rows * columns * problem.q) ** 0.5)
     guess = interior_point(_sample(problem, sample_size), undecided=5 * columns)
@@ -101,21 +101,29 @@ def _solve_near(problem: Problem, guess: _Survey, size: int) -> FloatArray:
     in_band = tied
     while 2 * size < len(untied):
         in_band |= guess.distances <= _reach(untied, size)
-        size *= 2
-        band = problem.take(np.flatnonzero(in_band))
-        if inverse_root(band.x, 1 / band.leverage, cutoff=1e-6).shape[1] < len(guess.plane):
-            continue  # In some direction, nothing would hold the plane.
-        product = np.mean(band.weights * np.abs(band.residuals(guess.plane))) / 3
-        merged = _with_merged_rows(band, problem, problem.weights * ~in_band, guess.below)
-        found = _survey(problem, interior_point(merged, guess.plane, product=float(product)))
+        size = max(2 * size, int(np.count_nonzero(in_band)))
+        plane = _solve_band(problem, guess, in_band)
+        if plane is None:
+            continue
+        found = _survey(problem, plane)
         crossed = np.flatnonzero((found.below != guess.below) & ~in_band)
-        crossed = crossed[found.distances[crossed] > problem.rounding(found.plane)]
+        crossed = crossed[found.distances[crossed] > problem.rounding(plane)]
         if not len(crossed):
-            return found.plane
+            return plane
         # A band that is too thin lets the plane swing far. The first rows it met would stop it.
         met = guess.distances[crossed] / found.distances[crossed]
-        in_band[crossed[met <= _reach(met, len(band.y))]] = True
+        in_band[crossed[met <= _reach(met, size // 2)]] = True
     return interior_point(problem, guess.plane)
+
+
+def _solve_band(problem: Problem, guess: _Survey, in_band: BoolArray) -> FloatArray | None:
+    """The optimum with the far rows merged, unless the band leaves some direction free."""
+    band = problem.take(np.flatnonzero(in_band))
+    if inverse_root(band.x, 1 / band.leverage, cutoff=1e-6).shape[1] < len(guess.plane):
+        return None
+    product = float(np.mean(band.weights * np.abs(band.residuals(guess.plane)))) / 3
+    band = _with_merged_rows(band, problem, problem.weights * ~in_band, guess.below)
+    return interior_point(band, guess.plane, product=product)
 
 
 def _with_merged_rows(

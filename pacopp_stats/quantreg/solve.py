@@ -28,7 +28,8 @@ def solve_quantile(
     q : float
         The quantile level, strictly between 0 and 1.
     weights : array_like, optional
-        Non-negative row weights. Only their ratios matter.
+        Non-negative row weights. Only their ratios matter. One below 1e-14 of their mean counts
+        as 0.
 
     Returns
     -------
@@ -71,8 +72,8 @@ def solve_quantiles(
     """A row of `solve_quantile` coefficients for each level, from input known to be valid."""
     if weights is not None:
         weights = weights / (weights.max(initial=0) or 1)
-        # Lighter rows could not change any sum, and their squares would underflow.
-        rows = np.flatnonzero(weights > 1e-100)
+        # All lighter rows together weigh no more than the rounding error in the loss.
+        rows = np.flatnonzero(weights * len(x) > 1e-14 * weights.sum())
         if len(rows) < len(x):
             x, y, weights = take_rows(x, rows), y[rows], weights[rows]
     coefficients = np.zeros((len(levels), x.shape[1]))
@@ -86,9 +87,7 @@ def solve_quantiles(
         centre = _rough_median(y)
         y = y - centre
         coefficients[:, 0] = centre / x[0, 0]
-    if not y.any():
-        return coefficients
-    scale = _rough_median(np.abs(y[y != 0]))
+    scale = _rough_median(np.abs(y[y != 0])) if y.any() else 1
     white, leverage = _whitened(x, transform)
     for row, q in zip(coefficients, levels, strict=True):
         # Upper quantiles are lower ones of -y: a small q is held more exactly than 1 - q.
