@@ -49,7 +49,9 @@ def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
     if not isinstance(logger, Known) or logger.estimated:
         return
     weight = unit_means(plain.weight, study.split.unit)
-    if _clearly_negative(1 - weight, 1, _LEVEL):
+    # Chances saved to a few decimals move the mean a little, which a large log would detect.
+    slack = epsilon / 10
+    if _clearly_negative(1 + slack - weight, 1 + slack, _LEVEL):
         raise BehaviorError(
             f"the weights average {number(weight.mean())}, but true ones average at most 1, so the "
             f"stated chances ({logger.policy}) are too small and the limits would be too narrow. "
@@ -60,7 +62,7 @@ def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
         return
     largest = max(float(plain.weight.max()), 2)
     assumes_overlap = any(cap.complete for cap in caps)
-    needed = 1 if assumes_overlap else 1 - epsilon
+    needed = 1 - (slack if assumes_overlap else epsilon)
     places: list[tuple[str, Selection]] = []
     if assumes_overlap:
         everywhere = regions(study.features.contexts(study.rows))
