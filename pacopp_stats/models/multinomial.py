@@ -20,7 +20,6 @@ from pacopp_stats.models.inputs import thinned
 _RIDGE = 1e-3
 _CHEAP_HESSIAN = 100
 _LARGEST_HESSIAN = 2000
-_MOST_STEPS = 600
 _PILOT_ROWS = 30_000
 
 _Inverse = Callable[[Matrix], Matrix]
@@ -125,7 +124,9 @@ class Multinomial:
         loss, gradient = self.loss(point)
         history: deque[tuple[Matrix, Matrix]] = deque(maxlen=20)
         last, slow_steps = np.inf, 0
-        for _ in range(_MOST_STEPS):
+        newton = point.size <= _LARGEST_HESSIAN
+        # Without Hessians, later steps would only drive chances that are already tiny nearer 0.
+        for _ in range(600 if newton else 80):
             step = _direction(gradient, inverse, history)
             promise = float(np.vdot(gradient, step))
             if promise < tolerance:
@@ -143,7 +144,7 @@ class Multinomial:
             point, loss, gradient = point + moved, new_loss, new_gradient
             last, slow_steps = promise, slow_steps + (promise > last / 30)
             # Pay for a Hessian once slow steps have cost about as much as it does.
-            if slow_steps > 1 + point.size / 20 and point.size <= _LARGEST_HESSIAN:
+            if newton and slow_steps > 1 + point.size / 20:
                 inverse, slow_steps = self._inverse_curvature(point, exact=True), 0
                 history.clear()
         return point
@@ -158,6 +159,9 @@ def _direction(
         shares.append(float(np.vdot(moved, gradient) / np.vdot(moved, turned)))
         gradient = gradient - shares[-1] * turned
     step = inverse(gradient)
+    if history:
+        moved, turned = history[-1]
+        step = step * (np.vdot(moved, turned) / np.vdot(turned, inverse(turned)))
     for moved, turned in history:
         step = step + (shares.pop() - np.vdot(turned, step) / np.vdot(moved, turned)) * moved
     return step
