@@ -17,6 +17,7 @@ from pacopp_stats.quantreg.problem import Problem, inverse_root, order_statistic
 
 _TRUSTING_STEPS = 25
 _MOST_STEPS = 500
+_MOST_REFINEMENTS = 8
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -70,11 +71,12 @@ def _follow_path(
         if undecided and np.count_nonzero(top_pulls * np.abs(residuals) < 2 * product) < undecided:
             return plane
         imbalance = (top_pulls - slacks[0]) @ problem.x
-        if 20 * gap < total_pull * problem.rounding(plane) and _balanced(problem, imbalance):
+        negligible = total_pull * problem.rounding(plane) / 20
+        if gap < negligible and _balanced(problem, imbalance):
             return plane
 
         # Mehrotra's predictor aims at a gap of zero, and the corrector as far as that one got.
-        system = _NewtonSystem(problem.x, residuals, imbalance, parts, slacks)
+        system = _NewtonSystem(problem, residuals, imbalance, parts, slacks)
         step = system.step()
         share_left = system.gap_after(step) / gap
         if share_left < 0.05:
@@ -83,7 +85,9 @@ def _follow_path(
             near = np.flatnonzero(np.abs(problem.residuals(target)) <= reach)
             if (proven := _proven_optimum(problem, target, near, slacks)) is not None:
                 return proven
-        step = system.step(product * max(share_left, 1e-3) ** 3 - system.curvature(step))
+        # Aiming far below a negligible gap would only upset the balance.
+        aim = max(gap * max(share_left, 1e-3) ** 3, negligible / 4) / parts.size
+        step = system.step(aim - system.curvature(step))
         plane = plane + step.part_length * step.plane
         parts *= 1 + step.part_length * step.parts
         slacks *= 1 + step.slack_length * step.slacks
@@ -105,22 +109,35 @@ class _NewtonSystem:
     """The conditions for an optimum, linearised at one point and factorised."""
 
     def __init__(
-        self, x: Matrix, residuals: FloatArray, imbalance: FloatArray, parts: Matrix, slacks: Matrix
+        self,
+        problem: Problem,
+        residuals: FloatArray,
+        imbalance: FloatArray,
+        parts: Matrix,
+        slacks: Matrix,
     ) -> None:
-        self.x, self.residuals, self.imbalance = x, residuals, imbalance
+        self.problem, self.residuals, self.imbalance = problem, residuals, imbalance
         self.products = parts * slacks
         self.per_slack = _SIDES / slacks
         ratios = parts * self.per_slack
         self.stiffness = 1 / (ratios[1] - ratios[0])
-        self.root = inverse_root(x, self.stiffness, cutoff=1e-15)
+        self.root = inverse_root(problem.x, self.stiffness, cutoff=1e-15)
 
     def step(self, aims: Matrix | None = None) -> _Step:
         """The step that balances the pulls and takes the products to `aims`, or to zero."""
-        residuals = self.residuals
+        x, residuals = self.problem.x, self.residuals
         if aims is not None:
             residuals = residuals + (aims * self.per_slack).sum(axis=0)
-        plane = self.root @ (((self.stiffness * residuals) @ self.x + self.imbalance) @ self.root)
-        slacks = self.stiffness * (residuals - self.x @ plane) * self.per_slack
+        plane, pulls = np.zeros(len(self.root)), self.stiffness * residuals
+        # A step that will be taken is solved again while rounding error leaves it unbalanced.
+        for attempt in range(1 if aims is None else _MOST_REFINEMENTS):
+            imbalance = pulls @ x + self.imbalance
+            if attempt and _balanced(self.problem, 10 * imbalance):
+                break
+            move = self.root @ (imbalance @ self.root)
+            plane += move
+            pulls -= self.stiffness * (x @ move)
+        slacks = pulls * self.per_slack
         parts = -1 - slacks
         if aims is not None:
             parts += aims / self.products

@@ -62,7 +62,7 @@ def inverse_root(x: Matrix, weights: FloatArray, *, cutoff: float) -> Matrix:
     triangle: Any = np.zeros_like(gram)
     for rows in blocks(*x.shape):
         triangle = np.linalg.qr(np.vstack([triangle, x[rows] * roots[rows, None]]), mode="r")
-    _, values, directions = np.linalg.svd(triangle)
+    _, values, directions = np.linalg.svd(np.where(np.isfinite(triangle), triangle, 0))
     strong = values > cutoff * values[0]
     return directions[strong].T / values[strong]
 

@@ -138,6 +138,21 @@ def test_duplicate_rows_with_tied_rewards_count_as_weights(q):
     assert loss(y - x @ solve_quantile(x, y, q), q, w) == pytest.approx(expected, rel=1e-9)
 
 
+def test_weights_that_barely_break_a_tie_between_optima_are_solved():
+    for seed in range(150):
+        x, y, w = draw(seed, 30, "one factor", "half zeros", columns=10)
+        assert_optimal(x, y, 0.5, w + np.random.default_rng(seed).normal(0, 1e-9, 30))
+
+
+def test_a_group_with_a_billionth_of_the_weight_gets_its_own_quantile():
+    for seed in range(40):
+        x, y, _ = draw(seed, 300, "one factor")
+        light = x[:, -1] == 1
+        fitted = x @ solve_quantile(x, y, 0.25, weights=np.where(light, 1e-9, 1))
+        lowest, highest = np.quantile(y[light], [0.249, 0.251], method="inverted_cdf")
+        assert lowest - 1e-5 < fitted[light][0] < highest + 1e-5
+
+
 def test_two_hundred_columns_are_solved_exactly():
     x, y, w = draw(0, 300, columns=200)
     assert_optimal(x, y, 0.1, w)
