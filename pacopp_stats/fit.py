@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pacopp_stats.design import as_frame, caller_scope
+from pacopp_stats.design import as_frame, caller_scope, is_partitioned
 from pacopp_stats.options import Options
 from pacopp_stats.policies import as_policy
 from pacopp_stats.result import PacoppResult
@@ -41,8 +41,8 @@ def pacopp(
     formula : str
         ``"reward ~ contexts | action"``, in patsy's terms. Backticks quote a name, ``.`` stands
         for every column with no other role, and ``1`` for no contexts.
-    data : DataFrame, dict of columns, or polars or Arrow table
-        The log. It is never modified.
+    data : DataFrame, dict of columns, polars or Arrow table, or Dask DataFrame
+        The log. It is never modified. A Dask frame is calibrated where it lies.
     policy : Policy, label, dict or function
         The target. A label means `Always`, a dict `Discrete` and a function `Rule`.
     action : str, optional
@@ -114,8 +114,12 @@ def pacopp(
         missing=missing,
         seed=seed,
     )
-    target, frame = as_policy(policy), as_frame(data)
-    request = trace(formula, frame, [target], options, caller_scope([formula, behavior], depth=1))
-    study = prepare(request, frame)
+    target, scope = as_policy(policy), caller_scope([formula, behavior], depth=1)
+    if is_partitioned(data):
+        from pacopp_stats.partitioned import fit_partitions
+
+        return fit_partitions(formula, data, target, options, scope)
+    frame = as_frame(data)
+    study = prepare(trace(formula, frame, [target], options, scope), frame)
     weighting = weigh_target(study, target)
     return PacoppResult(conclude(study, weighting, train(study, weighting), options.delta))

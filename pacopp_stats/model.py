@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, take_rows
-from pacopp_stats.behavior import Features, Logger, Recording
+from pacopp_stats.behavior import Features, Logger, Recording, stated_policies
 from pacopp_stats.calibration import Evidence, Threshold
+from pacopp_stats.design import Formula, Role
 from pacopp_stats.learners import Band
 from pacopp_stats.methods import Scored
 from pacopp_stats.models import Misfit
 from pacopp_stats.options import Options
-from pacopp_stats.policies import Policy
+from pacopp_stats.policies import Policy, StatusQuo
 from pacopp_stats.predictor import Finish, Predictor
 from pacopp_stats.reader import Reader
 from pacopp_stats.rows import Rows
@@ -22,16 +23,53 @@ from pacopp_stats.weights import Cap, Ratios, cap_weights
 
 
 @dataclass(frozen=True, eq=False)
+class Request:
+    """A call's formula, targets and options, traced to the frame's columns."""
+
+    formula: Formula
+    targets: tuple[Policy, ...]
+    options: Options
+    behavior: object  # the option, with any terms parsed
+    roles: dict[str, Role]
+    drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return *self.targets, *stated_policies(self.behavior)
+
+    @property
+    def parts(self) -> list[Policy]:
+        """Those policies, and every policy inside them."""
+        return [part for whole in self.policies for part in whole.walk()]
+
+    @property
+    def needs_logger(self) -> bool:
+        return not all(isinstance(target, StatusQuo) for target in self.targets)
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The columns in which a gap leaves the row in."""
+        return self.formula.outcomes if self.options.missing in ("reweight", "miss") else ()
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     """A log made ready for any of several targets."""
 
-    options: Options
+    request: Request
     reader: Reader
     rows: Rows
     split: Split
     features: Features
     logger: Logger | None  # None where every target is the status quo
     recording: Recording | None  # None unless missing rewards are reweighted
+    # Of a partitioned log, `rows` are a sample, and each of its calibration rows stands for many.
+    partitioned: bool = False
+    stands_for: float = 1.0
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +104,15 @@ class Scorer:
             self.band, take_rows(rows.x, chosen[wanted]), reward[wanted]
         )
         return Scored(chosen, scores, weights, cap.bound, unit)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredGroup:
+    """One group's calibration rows, and the rejection sample drawn from them."""
+
+    ratios: Ratios
+    everyone: Scored
+    sample: Scored
 
 
 @dataclass(frozen=True, eq=False)

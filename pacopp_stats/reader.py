@@ -1,6 +1,6 @@
 """From a frame to rows: the log's own, or a fresh log's read in the same way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,10 +93,9 @@ def action_labels(column: pd.Series, policies: Sequence[Policy]) -> tuple[object
     return None
 
 
-def check_gaps(columns: Columns, given: int, options: Options) -> None:
+def check_gaps(missing: Mapping[str, int], kept: int, given: int, options: Options) -> None:
     """Refuse or warn of the rows that were dropped as incomplete."""
-    given, kept = given - columns.blank, len(columns.frame)
-    worst = sorted(columns.missing.items(), key=lambda item: -item[1])
+    worst = sorted(missing.items(), key=lambda item: -item[1])
     lacking = listing((f"{name!r} in {count:,}" for name, count in worst), most=6, quote=False)
     if not given:
         raise DataError(

@@ -32,6 +32,22 @@ class Tally:
     def used(self) -> int:
         return self.rows["training"] + self.rows["calibration"]
 
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            self.missing + other.missing,
+            self.by_action + other.by_action,
+            np.maximum(self.top_weights, other.top_weights),
+            float(np.fmin(self.lowest_chance, other.lowest_chance)),
+            self.moments + other.moments,
+        )
+
+    @classmethod
+    def of_dropped(cls, rows: Rows) -> "Tally":
+        """The rows that were given and dropped, and nothing of those that were kept."""
+        counts, zero = Counter(given=len(rows.source), blank=rows.columns.blank), np.zeros(())
+        return cls(counts, Counter(rows.columns.missing), zero, zero, np.nan, zero)
+
 
 def tally_rows(
     rows: Rows,
@@ -39,15 +55,14 @@ def tally_rows(
     plain: Ratios,
     weight: FloatArray,
     contexts: Sequence[Context],
-    origins: Sequence[float],
     *,
+    origins: Sequence[float],
+    cap: float,
     relative: bool,
 ) -> Tally:
     """`weight` is w after reweighting. Numbers are measured from `origins`, to lose no digits."""
     calibration = int(np.count_nonzero(calibrating))
     counts = Counter(
-        given=len(rows.source),
-        blank=rows.columns.blank,
         training=len(rows) - calibration,
         calibration=calibration,
         unrewarded=int(np.isnan(rows.reward).sum()),
@@ -70,9 +85,8 @@ def tally_rows(
         following = following if relative else target.chance(taken)
         if isinstance(logger, Categorical):
             lowest = float(np.where(target.chances > 0, logger.chances, 1).min())
-    capped = np.minimum(weight, max(np.sqrt(len(rows)), plain.ceiling or 0))
-    moments = _moments(contexts, origins, following, capped)
-    return Tally(counts, Counter(rows.columns.missing), by_action, top, lowest, moments)
+    moments = _moments(contexts, origins, following, np.minimum(weight, cap))
+    return Tally.of_dropped(rows) + Tally(counts, Counter(), by_action, top, lowest, moments)
 
 
 def _moments(

@@ -2,7 +2,7 @@
 
 from pacopp_stats.design.columns import Columns, Schema, as_context, read_columns
 from pacopp_stats.design.formula import Formula, parse_behavior, parse_formula
-from pacopp_stats.design.frames import as_frame
+from pacopp_stats.design.frames import as_frame, is_partitioned
 from pacopp_stats.design.kinds import Role
 from pacopp_stats.design.labels import find_label
 from pacopp_stats.design.limits import MAX_CELLS, MAX_COLUMNS, MAX_LEVELS
@@ -25,6 +25,7 @@ __all__ = [
     "caller_scope",
     "evaluate_reward",
     "find_label",
+    "is_partitioned",
     "parse_behavior",
     "parse_formula",
     "read_columns",

@@ -23,6 +23,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     >>> list(as_frame({" age ": [31, 47], 1995: [0, 1]}))
     ['age', '1995']
     """
+    if is_partitioned(data):
+        raise DataError(
+            "data is a Dask frame, which only pacopp() and predict() take: here the whole of it "
+            "would have to be in memory. If it fits, pass data.compute(), or else a sample."
+        )
     frame = _to_pandas(data)
     if not isinstance(frame, pd.DataFrame):
         raise DataError(
@@ -45,6 +50,11 @@ def as_frame(data: Any) -> pd.DataFrame:
             "Rename or drop the extra columns."
         )
     return frame
+
+
+def is_partitioned(data: object) -> bool:
+    """Whether this is a Dask frame."""
+    return hasattr(type(data), "map_partitions")
 
 
 def _to_pandas(data: Any) -> Any:

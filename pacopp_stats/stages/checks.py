@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import FloatArray, Selection
+from pacopp_stats.arrays import FloatArray, IntArray, Selection
 from pacopp_stats.behavior import Known, Modelled, Stratified
 from pacopp_stats.calibration import p_value
 from pacopp_stats.contexts import Context
@@ -19,6 +19,8 @@ from pacopp_stats.units import unit_means
 from pacopp_stats.weights import Cap, Ratios
 
 _LEVEL = 0.0005
+# As a share of epsilon. Chances saved to a few decimals move the mean, and a large log can tell.
+_SLACK = 0.1
 
 
 def check_untried(study: Study, plain: Ratios) -> None:
@@ -48,21 +50,12 @@ def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
     logger, epsilon = study.logger, study.options.epsilon
     if not isinstance(logger, Known) or logger.estimated:
         return
-    weight = unit_means(plain.weight, study.split.unit)
-    # Chances saved to a few decimals move the mean a little, which a large log would detect.
-    slack = epsilon / 10
-    if _clearly_negative(1 + slack - weight, 1 + slack, _LEVEL):
-        raise BehaviorError(
-            f"the weights average {number(weight.mean())}, but true ones average at most 1, so the "
-            f"stated chances ({logger.policy}) are too small and the limits would be too narrow. "
-            "Check that they are those of the action taken, and that no rows were filtered out by "
-            "action or reward; or leave behavior out to have them estimated."
-        )
+    refuse_high_mean(study, unit_means(plain.weight, study.split.unit))
     if not plain.opaque:
         return
     largest = max(float(plain.weight.max()), 2)
     assumes_overlap = any(cap.complete for cap in caps)
-    needed = 1 - (slack if assumes_overlap else epsilon)
+    needed = 1 - epsilon * (_SLACK if assumes_overlap else 1)
     places: list[tuple[str, Selection]] = []
     if assumes_overlap:
         everywhere = regions(study.features.contexts(study.rows))
@@ -86,9 +79,24 @@ def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
             )
 
 
-def _clearly_negative(terms: FloatArray, bound: float, level: float) -> bool:
-    # Gaffke's test is never bolder than this z-score, so most calls end here.
-    return bool(terms.sum() < -2 * np.sqrt(terms @ terms)) and p_value(terms, bound) <= level
+def refuse_high_mean(study: Study, weight: FloatArray, count: IntArray | None = None) -> None:
+    most = 1 + _SLACK * study.options.epsilon
+    if isinstance(study.logger, Known) and _clearly_negative(most - weight, most, _LEVEL, count):
+        raise BehaviorError(
+            f"the weights average {number(np.average(weight, weights=count))}, but true ones "
+            f"average at most 1, so the stated chances ({study.logger.policy}) are too small and "
+            "the limits would be too narrow. Check that they are those of the action taken, and "
+            "that no rows were filtered out by action or reward; or leave behavior out to have "
+            "them estimated."
+        )
+
+
+def _clearly_negative(
+    terms: FloatArray, bound: float, level: float, count: IntArray | None = None
+) -> bool:
+    # The p-value is above a quarter while the terms add up to more than 0.
+    total = terms.sum() if count is None else terms @ count
+    return bool(total < 0) and p_value(terms, bound, count) <= level
 
 
 def locate_hole(study: Study, plain: Ratios) -> Hole:

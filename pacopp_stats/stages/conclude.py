@@ -1,23 +1,33 @@
 """The last stage: score the calibration rows, and pick each group's threshold."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray
+from pacopp_stats.arrays import BoolArray, FloatArray
 from pacopp_stats.calibration import Evidence
 from pacopp_stats.errors import counted, warn
 from pacopp_stats.methods import Scored
-from pacopp_stats.model import Calibration, Fit, Scorer, Study, Weighting
+from pacopp_stats.model import Calibration, Fit, ScoredGroup, Scorer, Study, Weighting
 from pacopp_stats.options import Options
 from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.stages.checks import locate_hole, refuse_hole
 from pacopp_stats.stages.reach import explain_shortfall
 from pacopp_stats.tally import Tally, tally_rows
-from pacopp_stats.units import effective_size, unit_means
+from pacopp_stats.units import unit_means
 from pacopp_stats.weights import Cap
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """What one group's calibration rows come to."""
+
+    evidence: Evidence
+    sample: Evidence
+    credit: FloatArray  # of each line of the evidence
+    totals: FloatArray
 
 
 def conclude(
@@ -28,57 +38,82 @@ def conclude(
     terms: Callable[[Scored, float], Evidence] = Scored.evidence,
 ) -> Fit:
     """Calibrate all the groups, so that their promises hold at once with risk `delta`."""
-    options, rows, split = study.options, study.rows, study.split
-    delta /= len(split.groups)
-    rng, counted_rows = options.rng("calibration rows kept"), np.zeros(len(rows), dtype=bool)
-    calibrations = []
+    options = study.options
+    delta /= len(study.split.groups)
+    groups = score_groups(study, weighting, scorer, options.rng("calibration rows kept"))
+    calibrations, counted_rows = [], np.zeros(len(study.rows), dtype=bool)
+    for cap, group in zip(weighting.caps, groups, strict=True):
+        scored = group.sample if options.method.rejects else group.everyone
+        credit = scored.weights.credit
+        counted_rows[scored.rows[credit > 0]] = True
+        evidence, sample = terms(scored, options.epsilon), group.sample.evidence(options.epsilon)
+        counts = Counts(evidence, sample, credit, totals(scored))
+        calibrations.append(calibrate_group(counts, group, cap, options, delta))
+    tally = tally_study(study, weighting, study.split.calibrating)
+    return judge(Fit(study, weighting, scorer, delta, tuple(calibrations), counted_rows, tally))
+
+
+def score_groups(
+    study: Study, weighting: Weighting, scorer: Scorer, rng: np.random.Generator
+) -> Iterator[ScoredGroup]:
+    split = study.split
     for cap, chosen in zip(weighting.caps, split.by_group(calibrating=True), strict=True):
         ratios = weighting.ratios.take(chosen)
-        everyone = scorer(rows, chosen, ratios, cap, split.units(chosen))
-        sample = everyone.thin(ratios.weight, weighting.supremum, rng)
-        scored = sample if options.method.rejects else everyone
-        counted_rows[scored.rows[scored.weights.credit > 0]] = True
-        calibration = _calibrate(
-            scored, terms(scored, options.epsilon), sample, cap, options, delta
-        )
-        if math.isinf(calibration.found.threshold):
-            shortfall = explain_shortfall(everyone, scored, ratios, options, delta)
-            calibration = replace(calibration, shortfall=shortfall)
-        calibrations.append(calibration)
-    tally = tally_study(study, weighting, split.calibrating)
-    fit = Fit(study, weighting, scorer, delta, tuple(calibrations), counted_rows, tally)
-    judge(fit)
-    return fit
+        everyone = scorer(study.rows, chosen, ratios, cap, split.units(chosen))
+        yield ScoredGroup(ratios, everyone, everyone.thin(ratios.weight, weighting.supremum, rng))
 
 
-def tally_study(study: Study, weighting: Weighting, calibrating: BoolArray) -> Tally:
-    contexts = study.features.contexts(study.rows)
-    origins = [float(context.values[0]) for context in contexts]
-    plain, weight, relative = weighting.plain, weighting.ratios.weight, weighting.policy.relative
-    return tally_rows(study.rows, calibrating, plain, weight, contexts, origins, relative=relative)
-
-
-def _calibrate(
-    scored: Scored, evidence: Evidence, sample: Scored, cap: Cap, options: Options, delta: float
-) -> Calibration:
-    found = options.method.threshold(evidence, options.epsilon, delta)
-    credit = scored.weights.credit
+def totals(scored: Scored) -> FloatArray:
+    """Sums that add up over parts of a log, in the order that `calibrate_group` reads them."""
+    credit, excess = scored.weights.credit, scored.weights.excess
     units = unit_means(credit, scored.unit)
-    return Calibration(
+    counts = len(credit), np.count_nonzero(credit), len(units)
+    return np.array([*counts, units.sum(), units @ units, excess.sum()])
+
+
+def calibrate_group(
+    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float
+) -> Calibration:
+    """Pick the threshold. `group` serves only to say what would help if it is infinite."""
+    found = options.method.threshold(counts.evidence, options.epsilon, delta)
+    rows, followers, units, credit, squares, excess = counts.totals.tolist()
+    missed = counts.credit @ ~counts.evidence.covered(found.threshold)
+    calibration = Calibration(
         found,
-        evidence,
-        sample.evidence(options.epsilon),
+        counts.evidence,
+        counts.sample,
         cap,
-        size=len(units),
-        effective_size=effective_size(units),
-        followers=int(np.count_nonzero(credit)),
-        excess=float(scored.weights.excess.sum() / max(len(credit), 1)),
-        miss_rate=float(credit @ ~evidence.covered(found.threshold) / (credit.sum() or 1)),
+        size=int(units),
+        effective_size=credit**2 / (squares or 1),
+        followers=int(followers),
+        excess=excess / (rows or 1),
+        miss_rate=float(missed / (counts.credit.sum() or 1)),
         shortfall="",
+    )
+    if math.isfinite(found.threshold):
+        return calibration
+    return replace(calibration, shortfall=explain_shortfall(calibration, group, options, delta))
+
+
+def tally_study(
+    study: Study, weighting: Weighting, calibrating: BoolArray, like: Study | None = None
+) -> Tally:
+    """Tallies of several studies add up if they are all made `like` the same one."""
+    like = like or study
+    plain, weight = weighting.plain, weighting.ratios.weight
+    return tally_rows(
+        study.rows,
+        calibrating,
+        plain,
+        weight,
+        study.features.contexts(study.rows),
+        origins=[float(context.values[0]) for context in like.features.contexts(like.rows)],
+        cap=max(math.sqrt(len(like.rows) * like.stands_for), plain.ceiling or 0),
+        relative=weighting.policy.relative,
     )
 
 
-def judge(fit: Fit) -> None:
+def judge(fit: Fit) -> Fit:
     """Refuse an infinite threshold that no number of rows would mend, and warn of any other."""
     study, options = fit.study, fit.options
     pairs = list(zip(study.split.groups, fit.calibrations, strict=True))
@@ -97,3 +132,4 @@ def judge(fit: Fit) -> None:
             f"Counted by rows, the limits missed {percent(worst)}, because the larger clusters "
             "miss more. For a promise by rows, fit large and small clusters apart, with by=."
         )
+    return fit

@@ -6,18 +6,17 @@ import pandas as pd
 from pacopp_stats.behavior import Features, Recording, fit_logger
 from pacopp_stats.design import Design, read_columns
 from pacopp_stats.errors import DataError
-from pacopp_stats.model import Study
+from pacopp_stats.model import Request, Study
 from pacopp_stats.models import Sample
 from pacopp_stats.reader import Reader, action_labels, check_gaps
 from pacopp_stats.split import split_rows
-from pacopp_stats.stages.roles import Request
 
 
 def prepare(request: Request, frame: pd.DataFrame) -> Study:
     """Do all that several targets can share."""
     formula, options = request.formula, request.options
     columns = read_columns(frame, request.roles, optional=request.optional)
-    check_gaps(columns, len(frame), options)
+    check_gaps(columns.missing, len(columns.frame), len(frame) - columns.blank, options)
     labels = action_labels(columns.frame[formula.action], request.policies)
     split = split_rows(columns, frame.index, options)
     design = Design.fit(formula.contexts, columns.frame, split.training)
@@ -46,4 +45,4 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
         logger = fit_logger(request.behavior, rows, features, formula.contexts, sample, rng)
     if options.missing == "reweight" and unrewarded.any():
         recording = Recording.fit(rows, features, sample)
-    return Study(options, reader, rows, split, features, logger, recording)
+    return Study(request, reader, rows, split, features, logger, recording)

@@ -9,10 +9,11 @@ from scipy import special
 from pacopp_stats.calibration import p_value
 from pacopp_stats.errors import counted
 from pacopp_stats.methods import Scored
+from pacopp_stats.model import Calibration, ScoredGroup
 from pacopp_stats.options import Options
 from pacopp_stats.reporting.numbers import percent
-from pacopp_stats.units import effective_size, unit_means
-from pacopp_stats.weights import Cap, Ratios, candidate_caps, cap_weights
+from pacopp_stats.units import count_units
+from pacopp_stats.weights import Cap, candidate_caps, cap_weights
 
 
 def smallest_epsilon(scored: Scored, delta: float) -> float:
@@ -27,16 +28,16 @@ def smallest_epsilon(scored: Scored, delta: float) -> float:
     return grid[place] if place < len(grid) else 1.0
 
 
-def units_needed(everyone: Scored, ratios: Ratios, options: Options, delta: float) -> float:
+def units_needed(group: ScoredGroup, size: int, options: Options, delta: float) -> float:
     """About how many calibration units give a finite threshold; infinity if no number does.
 
     Each estimate is a Chernoff bound, which is exact where the weights are 0 or b.
     """
+    everyone, ratios = group.everyone, group.ratios
     epsilon, weights = options.epsilon, everyone.weights
-    size = len(unit_means(weights.credit, everyone.unit))
     fewest = math.log(delta) / math.log1p(-epsilon) if options.method.pac else 1 / epsilon - 1
     fewest = math.ceil(round(fewest, 9))
-    if not size:
+    if not len(ratios):
         return fewest * everyone.bound
     unrewarded = weights.credit @ np.isposinf(everyone.scores) / (weights.credit.sum() or 1)
 
@@ -65,15 +66,15 @@ def units_needed(everyone: Scored, ratios: Ratios, options: Options, delta: floa
 
 
 def explain_shortfall(
-    everyone: Scored, scored: Scored, ratios: Ratios, options: Options, delta: float
+    calibration: Calibration, group: ScoredGroup, options: Options, delta: float
 ) -> str:
     """Why the threshold is infinite, and what would help."""
     noun = "row" if options.cluster is None else "cluster"
-    size = len(unit_means(everyone.weights.credit, everyone.unit))
-    worth = effective_size(unit_means(scored.weights.credit, scored.unit))
+    held = count_units(len(group.ratios), group.everyone.unit)
+    size, worth = max(held, calibration.size), calibration.effective_size
     text = f"Calibration has {counted(size, noun)}"
     text += "" if round(worth) == size else f", worth {worth:,.0f} for this policy"
-    needed = units_needed(everyone, ratios, options, delta)
+    needed = units_needed(group, size, options, delta)
     if math.isfinite(needed):
         needed = math.ceil(round(needed, 6))
         text += f", and the promise needs about {needed:,}"
@@ -86,6 +87,8 @@ def explain_shortfall(
             "reward to go by, so more would not help"
         )
         remedy = "Choose a policy nearer to the log"
-    reach = smallest_epsilon(scored, delta) if options.method.pac else 1
+    scored = group.sample if options.method.rejects else group.everyone
+    # A sample of a partitioned log cannot say what all its rows would reach.
+    reach = smallest_epsilon(scored, delta) if options.method.pac and held == size else 1
     within = f", or raise epsilon to about {reach:g}" if options.epsilon < reach < 1 else ""
     return f"{text}. {remedy}{within}."

@@ -1,44 +1,19 @@
 """Which columns a call reads, and as what."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from pacopp_stats.behavior import NamedTerms, Strata, stated_policies
-from pacopp_stats.design import Formula, Role, find_label, parse_behavior, parse_formula
+from pacopp_stats.design import Role, find_label, parse_behavior, parse_formula
 from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
+from pacopp_stats.model import Request
 from pacopp_stats.options import Options, refuse_combinations
-from pacopp_stats.policies import Always, Discrete, Logged, Policy, StatusQuo, Tilt
+from pacopp_stats.policies import Always, Discrete, Logged, Policy, Tilt
 
 # Where a column has several roles, the later of these wins.
 _PRECEDENCE: tuple[Role, ...] = ("label", "context", "action", "number")
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """A call's formula, targets and options, traced to the frame's columns."""
-
-    formula: Formula
-    targets: tuple[Policy, ...]
-    options: Options
-    behavior: object  # the option, with any terms parsed
-    roles: dict[str, Role]
-    drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
-
-    @property
-    def policies(self) -> tuple[Policy, ...]:
-        return *self.targets, *stated_policies(self.behavior)
-
-    @property
-    def needs_logger(self) -> bool:
-        return not all(isinstance(target, StatusQuo) for target in self.targets)
-
-    @property
-    def optional(self) -> tuple[str, ...]:
-        """The columns in which a gap leaves the row in."""
-        return self.formula.outcomes if self.options.missing in ("reweight", "miss") else ()
 
 
 def trace(

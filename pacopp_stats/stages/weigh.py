@@ -50,7 +50,7 @@ def choose_caps(study: Study, ratios: Ratios) -> tuple[Cap, ...]:
         choose_cap(
             ratios.take(training),
             split.units(training),
-            size=count_units(len(calibration), split.units(calibration)),
+            size=round(count_units(len(calibration), split.units(calibration)) * study.stands_for),
             epsilon=study.options.epsilon,
             largest=largest,
         )

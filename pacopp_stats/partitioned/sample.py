@@ -1,0 +1,88 @@
+"""The bounded random sample that stands in for the log until calibration."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.arrays import IntArray
+from pacopp_stats.design import MAX_LEVELS, as_frame
+from pacopp_stats.errors import DataError
+from pacopp_stats.model import Request
+from pacopp_stats.partitioned.parts import Parts, within
+
+# This many rows train, and as many again of the calibration rows join them for the checks.
+TRAINING_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """Sorted positions in the log, and the columns whose every level must be in the sample."""
+
+    training: IntArray
+    sampled: IntArray
+    required: list[str]
+    labelled: list[str]
+    outcomes: list[str]
+
+    @classmethod
+    def plan(cls, request: Request, example: pd.DataFrame, size: int) -> "Draw":
+        options = request.options
+        training = min(size - math.ceil(round(options.calibration * size, 6)), TRAINING_ROWS)
+        # Drawn by position, the split is the same on a retry and however the log is partitioned.
+        chosen = options.rng("split").choice(size, min(size, training + TRAINING_ROWS), False)
+        labelled = [
+            name
+            for name, role in request.roles.items()
+            if role in ("label", "action")
+            or (role == "context" and example[name].dtype.kind == "O")
+        ]
+        required = [name for name in request.roles if name not in request.optional]
+        return cls(
+            np.sort(chosen[:training]), np.sort(chosen), required, labelled, [*request.optional]
+        )
+
+    def firsts(self, frame: pd.DataFrame) -> IntArray:
+        """The first row with each level, and the first that lacks a reward."""
+        kinds = [frame[name] for name in self.labelled] + [
+            frame[name].isna() for name in self.outcomes
+        ]
+        # Levels past the limit are not worth carrying: the fit will refuse them or do without.
+        rows = [np.flatnonzero(~kind.duplicated())[: MAX_LEVELS + 1] for kind in kinds]
+        return np.unique(np.concatenate([np.zeros(0, int), *rows]))
+
+    def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The drawn rows, and the firsts, of a frame whose index is the position in the log."""
+        wanted = np.isin(frame.index, self.sampled, kind="sort")
+        wanted[self.firsts(frame)] = True
+        return frame[wanted]
+
+
+def fingerprint(training: pd.DataFrame) -> int:
+    """A number that adds up over parts, and changes if these are other rows."""
+    return int(pd.util.hash_pandas_object(training, index=False).to_numpy().astype(np.uint32).sum())
+
+
+def draw_sample(parts: Parts, draw: Draw) -> tuple[pd.DataFrame, int]:
+    """The sample's complete rows, indexed by position, and the training rows' fingerprint."""
+    frames, mark = parts.fold(_draw_part, draw, _joined)
+    if not frames:
+        raise DataError(
+            f"none of the log's {parts.size:,} rows has all of {', '.join(draw.required)}, so "
+            "there is nothing to fit. Check how it was read or filtered."
+        )
+    return draw.keep(pd.concat(frames)), mark
+
+
+def _draw_part(draw: Draw, frame: pd.DataFrame, start: int) -> tuple[list[pd.DataFrame], int]:
+    frame = as_frame(frame).set_axis(pd.RangeIndex(start, start + len(frame)))
+    mark = fingerprint(frame[draw.required].take(within(draw.training, start, len(frame))))
+    kept = draw.keep(frame.dropna(subset=draw.required))
+    return [kept] * bool(len(kept)), mark
+
+
+def _joined(
+    one: tuple[list[pd.DataFrame], int], other: tuple[list[pd.DataFrame], int]
+) -> tuple[list[pd.DataFrame], int]:
+    return one[0] + other[0], one[1] + other[1]
