@@ -15,7 +15,7 @@ def inverse_root(gram: Matrix, scale: FloatArray) -> Matrix:
     """R with ``R.T @ gram @ R`` the identity, less the directions that are nil beside `scale`."""
     unit = 1 / np.sqrt(np.where(scale > 0, scale, np.inf))
     sizes, directions = np.linalg.eigh(gram * unit * unit[:, None])
-    kept = sizes > 1e-10
+    kept = sizes > 1e-11
     return unit[:, None] * directions[:, kept] / np.sqrt(sizes[kept])
 
 
@@ -74,8 +74,12 @@ class Basis:
 
     def extended(self, columns: Matrix) -> "Basis":
         """The basis with more columns. The earlier orthogonal columns stay as they are."""
-        shared, gram = self.cross(columns) / self.size, columns @ columns.T / self.size
-        new = inverse_root(gram - shared @ shared.T, gram.diagonal())
+        shared, gram = self.cross(columns) / self.size, np.zeros((len(columns), len(columns)))
+        # A difference of Gram matrices would take the rounding of epoch seconds for a new column.
+        for rows in blocks(self.size, len(columns)):
+            left = columns[:, rows] - self.times(shared, rows)
+            gram += left @ left.T / self.size
+        new = inverse_root(gram, gram.diagonal() + (shared**2).sum(axis=1))
         earlier = np.hstack((self.change, -self.change @ shared.T @ new))
         later = np.hstack((np.zeros((len(columns), self.rank)), new))
         added = np.vstack((self.added, columns)) if len(self.added) else columns

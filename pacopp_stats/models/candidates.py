@@ -20,6 +20,8 @@ _MOST_LEVELS_IN_PRODUCTS = 12
 _MOST_COLUMNS_IN_TRIPLES = 24
 _MOST_LINES = 3
 
+_Factors = tuple[Standard | Levels, ...]
+
 
 def _step(box: Box) -> Step:
     """A step down at one cut is the same term as a step up there, so it is written that way."""
@@ -35,7 +37,7 @@ class Candidates:
     def __init__(self, contexts: Contexts) -> None:
         self.contexts = contexts
         self.fine, self.coarse = binned(contexts), binned(contexts, 8)
-        self.factors: list[Term] = []
+        self.factors: list[Standard | Levels] = []
         for index, context in enumerate(contexts):
             values = context.values
             if values.min() == values.max():
@@ -44,12 +46,8 @@ class Candidates:
                 self.factors.append(Standard(index, float(values.mean()), float(values.std())))
             elif len(context.levels) <= _MOST_LEVELS_IN_PRODUCTS:
                 self.factors.append(Levels(index))
-        self._squares = {
-            factor.index: [Product((factor, factor))]
-            for factor in self.factors
-            if isinstance(factor, Standard)
-        }
         parts = [factor.columns(contexts) for factor in self.factors]
+        self.pairs = np.triu_indices(len(parts), 1)
         self.widths = np.array([len(part) for part in parts])
         self.columns = np.vstack(parts) if parts else np.empty((0, 1))
         self.columns -= self.columns.mean(axis=1, keepdims=True)
@@ -64,11 +62,24 @@ class Candidates:
             scaled = np.hstack([each[1:] / np.sqrt(each[0] + 1e-9) for each in sums])
             contrasts = np.linalg.eigh(scaled @ scaled.T)[1][:, -_MOST_LINES:]
             values = np.vstack((variances, contrasts.T @ residuals))
-        boxes = Scan(self.contexts, self.fine, values).boxes(depth=3)[:3]
-        # A linear term absorbs most of a step, and what it leaves looks like a narrow range.
-        boxes += [wider for box in boxes[:2] for wider in box.opened()]
-        steps = ((_step(box), log(8) + box.freedom(self.contexts)) for box in boxes)
-        return dict([*self._curves(sums), *self._products(values), *steps])
+        pairs = self._pairs(values)
+        count = max(len(self.factors), 1)
+        proposals = dict(self._curves(sums))
+        proposals |= {Product(pair): log(2 * count**2) for pair in pairs}
+        proposals |= {Product(triple): log(2 * count**3) for triple in self._triples(values)}
+        for box in self._boxes(values, pairs):
+            proposals[_step(box)] = log(8) + box.freedom(self.contexts)
+        return proposals
+
+    def _boxes(self, values: Matrix, pairs: list[_Factors]) -> list[Box]:
+        scan = Scan(self.contexts, self.fine, values)
+        boxes = scan.boxes(depth=3)
+        # Linear terms absorb a corner's trace in each context, but not in their product.
+        for first, second in pairs[:2]:
+            boxes += scan.corner(first.index, second.index)
+        boxes = sorted(dict.fromkeys(boxes), key=scan.merit, reverse=True)[:4]
+        # They also absorb most of a step, and what they leave looks like a narrow range.
+        return boxes + [wider for box in boxes[:2] for wider in box.opened()]
 
     def _curves(self, sums: list[Matrix]) -> Iterator[tuple[Term, float]]:
         """Splines, squares or dummies for the contexts whose bins differ most."""
@@ -80,7 +91,8 @@ class Candidates:
         for index in np.argsort(surprise)[-3:].tolist():
             context = self.contexts[index]
             if context.levels is None:
-                curves = [*splines(index, context.values), *self._squares.get(index, ())]
+                squares = [Product((each, each)) for each in self.factors if each.index == index]
+                curves: list[Term] = [*splines(index, context.values), *squares]
                 yield from ((curve, freedom) for curve in curves)
             elif len(context.levels) <= _MOST_LEVELS:
                 yield Levels(index), freedom
@@ -92,24 +104,25 @@ class Candidates:
         starts = np.cumsum(self.widths) - self.widths
         return np.add.reduceat(np.add.reduceat(found, starts, axis=0), starts, axis=1)
 
-    def _products(self, values: Matrix) -> Iterator[tuple[Term, float]]:
-        """The strongest products of two contexts, and of three."""
-        count = len(self.factors)
-        if count < 2:
-            return
-        firsts, seconds = np.triu_indices(count, 1)
-        for best in np.argsort(self._pair_strengths(values)[firsts, seconds])[-3:]:
-            pair = self.factors[firsts[best]], self.factors[seconds[best]]
-            yield Product(pair), log(4 * len(firsts))
-        if len(self.columns) > _MOST_COLUMNS_IN_TRIPLES:
-            return
-        triples = {}
+    def _pairs(self, values: Matrix) -> list[_Factors]:
+        """The strongest products of two contexts, best first."""
+        if len(self.factors) < 2:
+            return []
+        strengths = self._pair_strengths(values)[self.pairs]
+        best = np.transpose(self.pairs)[np.argsort(-strengths)[:3]]
+        return [(self.factors[first], self.factors[second]) for first, second in best]
+
+    def _triples(self, values: Matrix) -> list[_Factors]:
+        """The strongest products of three, among which a context may come twice."""
+        if len(self.factors) < 2 or len(self.columns) > _MOST_COLUMNS_IN_TRIPLES:
+            return []
+        found = {}
         for third in np.flatnonzero(self.widths <= 2):
             line = self.columns[self.widths[:third].sum()]
             scaled = values * line
             scaled[0] *= line
-            strengths = self._pair_strengths(scaled)[firsts, seconds]
+            strengths = self._pair_strengths(scaled)[self.pairs]
             best = strengths.argmax()
-            triples[tuple(sorted((firsts[best], seconds[best], third)))] = strengths[best]
-        for triple in sorted(triples, key=lambda each: triples[each])[-2:]:
-            yield Product(tuple(self.factors[place] for place in triple)), log(2 * count**3)
+            found[tuple(sorted((*np.transpose(self.pairs)[best], third)))] = strengths[best]
+        triples = sorted(found, key=lambda triple: found[triple])[-2:]
+        return [tuple(self.factors[place] for place in triple) for triple in triples]

@@ -56,12 +56,18 @@ def find_hole(
         for code in np.flatnonzero(wanted.any(axis=1)).tolist():
             chance = np.broadcast_to(logger.chances[code], len(taken))
             never = _never_tried(chance, taken == code, training) if fitted else chance == 0
-            missing[action.show(code)] = wanted[code] * never[rows]
+            missing[_name(action, code)] = wanted[code] * never[rows]
     else:
         assert not isinstance(logger, Categorical)
         rows = np.arange(len(taken))[thinned(len(taken))]
         missing = _doses_out_of_reach(taken, target.take(rows), logger, rows, action.name)
     return _described(take_contexts(contexts, rows), missing)
+
+
+def _name(action: Context, code: int) -> str:
+    """A text label speaks for itself, but a number needs its column."""
+    text = action.levels is not None and isinstance(action.levels[code], str)
+    return action.show(code) if text else f"{action.name} = {action.show(code)}"
 
 
 def _never_tried(chance: FloatArray, tried: BoolArray, training: BoolArray) -> BoolArray:

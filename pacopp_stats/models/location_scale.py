@@ -51,6 +51,8 @@ def fit_log_mean(basis: Basis, sizes: FloatArray, start: FloatArray | None = Non
             new_value, ratios = loss(point + length * step)
             if new_value < value:
                 break
+        else:
+            break
         point, value = point + length * step, new_value
     return point
 

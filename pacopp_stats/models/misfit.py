@@ -4,10 +4,8 @@ Within a region of contexts and a group of actions, the capped weights have a kn
 if the logger is right. A gap there is coverage that some rewards could lose.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import combinations
 
 import numpy as np
 from scipy import special
@@ -15,17 +13,17 @@ from scipy import special
 from pacopp_stats.actions import Actions
 from pacopp_stats.arrays import Array, BoolArray, IntArray, Matrix, blocks
 from pacopp_stats.contexts import Context
-from pacopp_stats.errors import listing
 from pacopp_stats.models.inputs import Contexts, take_contexts, thinned
-from pacopp_stats.models.rules import Bins, Condition, binned, runs, sums_by
+from pacopp_stats.models.rules import binned
 from pacopp_stats.models.scan import Scan
+from pacopp_stats.models.screen import Region, screen
 from pacopp_stats.models.tallies import Tally
 
+# The chance of a false alarm, shared between the fixed regions and the grown ones.
 _LEVEL = 0.001
 _SCREENED_ROWS = 30_000
 _SHORT_LIST = 8
-_MOST_IN_PAIRS = 24
-_MOST_IN_TRIPLES = 12
+_GROWN = 2
 
 
 @dataclass(frozen=True)
@@ -38,28 +36,13 @@ class Misfit:
 
 
 @dataclass(frozen=True, eq=False)
-class _Region:
-    """Rows that meet all of some conditions or, given a parity, an even or odd number of them."""
+class _Suspect:
+    """A region and a group of actions, to be measured `among` some rows with a margin of z."""
 
-    conditions: tuple[Condition, ...] = ()
-    parity: int | None = None
-
-    def holds(self, contexts: Contexts) -> BoolArray:
-        met = sum((each.holds(contexts) for each in self.conditions), np.zeros(1, np.uint8))
-        return met == len(self.conditions) if self.parity is None else met % 2 == self.parity
-
-    def words(self, contexts: Contexts) -> str:
-        parts = [each.words(contexts) for each in self.conditions]
-        if self.parity is None:
-            return f"where {' and '.join(parts)}" if parts else "overall"
-        if len(parts) == 1:
-            return f"outside {parts[0]}"
-        counts = [["both or neither", "just one"], ["none or two", "one or all"]][len(parts) - 2]
-        return f"where {counts[self.parity]} of {listing(parts, quote=False)} hold"
-
-
-# Sums of a tally's lines over some regions, and a function that builds the region at a place.
-_Family = tuple[Matrix, Callable[[int], _Region]]
+    region: Region
+    group: int
+    among: BoolArray
+    z: float
 
 
 def find_misfit(
@@ -94,156 +77,75 @@ def find_misfit(
     if not tally.names:
         return Misfit(0.0, False, "")
     rows = thinned(size, _SCREENED_ROWS)
-    sample, (gaps, variances) = take_contexts(contexts, rows), tally.terms(rows)[:2]
-    lines = np.vstack((gaps, gaps**2, variances))
-    screened = lines.shape[1]
-    bins = binned(sample, 5)
-    families = [*_margins(bins, lines), *_parities(sample, bins, lines, 2)]
-    # Deeper looks cost more than the rest of a small fit, where they need a hint to find anything.
-    deep = bool(contexts) and (size >= 5000 or _excess(families, 3.5).max() > 0)
-    if deep:
-        families += _parities(sample, bins, lines, 3)
-    z = -special.ndtri(_LEVEL / 4 / (len(gaps) * sum(sums.shape[1] for sums, _ in families)))
-    hopes = _excess(families, z * np.sqrt(screened / size)) / screened
-    ends = np.cumsum([sums.shape[1] for sums, _ in families])
-    suspects: list[tuple[_Region, int, BoolArray | None, float]] = []
-    for flat in np.argsort(-hopes, axis=None)[:_SHORT_LIST]:
-        group, place = divmod(int(flat), hopes.shape[1])
-        if hopes[group, place] > (0 if screened == size else epsilon / 8):
-            family = np.searchsorted(ends, place, side="right")
-            sums, region = families[family]
-            suspects.append((region(place - ends[family] + sums.shape[1]), group, None, z))
-    if deep:
+    sample, (gaps, variances, _) = take_contexts(contexts, rows), tally.terms(rows)
+    sums, region = screen(sample, np.vstack((gaps, gaps**2, variances)))
+    found, squares, modelled = np.split(sums, 3)
+    errors = np.sqrt(np.maximum(np.maximum(squares, modelled), 1e-18))
+    screened, z, everywhere = gaps.shape[1], _critical(found.size), np.ones(size, dtype=bool)
+    # What would be left of each gap beyond chance, if all rows bore the sample out.
+    hopes = (np.abs(found) - z * np.sqrt(screened / size) * errors) / screened
+    best = np.unravel_index(np.argsort(-hopes, axis=None)[:_SHORT_LIST], hopes.shape)
+    suspects = [
+        _Suspect(region(int(place)), int(group), everywhere, z)
+        for group, place in zip(*best, strict=True)
+        if hopes[group, place] > (0 if screened == size else epsilon / 8)
+    ]
+    # Growing boxes costs more than the rest of a short fit, so there it waits for a hint.
+    if contexts and (size >= 4000 or (np.abs(found) > 3.5 * errors).any()):
         if training is None or training.all() or not training.any():
-            training = np.arange(size) % 2 == 0 if unit is None else unit % 2 == 0
-        grown = _grown(sample, gaps, variances, training[rows], epsilon)
-        z = -special.ndtri(_LEVEL / 4 / _SHORT_LIST)
-        suspects += [(region, group, ~training, z) for region, group in grown]
-    gap, where = _measure(contexts, tally, suspects, unit)
+            training = (np.arange(size) if unit is None else unit) % 2 == 0
+        grown = _grown(sample, gaps, variances, training[rows], epsilon / 8)
+        suspects += [_Suspect(box, group, ~training, _critical(_GROWN)) for box, group in grown]
+    gap, where = _measure(contexts, tally, suspects, unit) if suspects else (0.0, "")
     return Misfit(gap, gap > epsilon / 4, where)
 
 
-def _excess(families: list[_Family], z: float) -> Matrix:
-    """Each group's summed gap in each region, less z standard errors."""
-    gaps, squares, variances = np.split(np.hstack([sums for sums, _ in families]), 3)
-    return np.abs(gaps) - z * np.sqrt(np.maximum(np.maximum(squares, variances), 0)) - 1e-9
-
-
-@cache
-def _spans(size: int) -> Matrix:
-    """Which bins are in each run of bins."""
-    starts, stops = runs(size)
-    each = np.arange(size)[:, None]
-    return ((each >= starts) & (each < stops)).astype(float)
-
-
-def _margins(bins: list[Bins], lines: Matrix) -> Iterator[_Family]:
-    """All rows; each level of a context; each run of its fifths, and what a middle run leaves."""
-    total = lines.sum(axis=1, keepdims=True)
-    yield total, lambda _: _Region()
-    for each in bins:
-        sums = sums_by(each.codes, each.size, lines)
-        if each.edges is None:
-            yield sums, partial(_level, each)
-        elif each.size > 1:
-            inside = sums @ _spans(each.size)
-            yield np.hstack((inside, total - inside)), partial(_run, each)
-
-
-def _level(bins: Bins, place: int) -> _Region:
-    return _Region((bins.run(place, place + 1),))
-
-
-def _run(bins: Bins, place: int) -> _Region:
-    starts, stops = runs(bins.size)
-    outside, place = divmod(place, len(starts))
-    condition = bins.run(starts[place], stops[place])
-    if condition == Condition(bins.index):
-        return _Region()
-    return _Region((condition,), 0 if outside else None)
-
-
-def _parities(contexts: Contexts, bins: list[Bins], lines: Matrix, order: int) -> list[_Family]:
-    """The chequerboards that halves of two or three contexts make, which show interactions."""
-    halves = [half for each in bins if (half := _half(contexts[each.index], each))]
-    halves = halves[: _MOST_IN_PAIRS if order == 2 else _MOST_IN_TRIPLES]
-    if len(halves) < order:
-        return []
-    chosen = np.array(list(combinations(range(len(halves)), order)))
-    upper = np.array([half.holds(contexts) for half in halves])
-    odd = np.zeros((len(lines), len(chosen)))
-    for rows in blocks(lines.shape[1], len(chosen)):
-        odd += lines[:, rows] @ np.logical_xor.reduce(upper[:, rows][chosen.T]).T.astype(float)
-
-    def region(place: int) -> _Region:
-        parity, place = divmod(place, len(chosen))
-        return _Region(tuple(halves[each] for each in chosen[place]), parity)
-
-    return [(np.hstack((lines.sum(axis=1, keepdims=True) - odd, odd)), region)]
-
-
-def _half(context: Context, bins: Bins) -> Condition | None:
-    """The upper half of a context, or the commonest of its levels."""
-    if bins.size < 2:
-        return None
-    if bins.edges is None:
-        level = int(np.bincount(bins.codes).argmax())
-        return bins.run(level, level + 1)
-    middle = bins.edges[[bins.size // 2, (bins.size + 1) // 2]].mean()
-    return Condition(bins.index, low=float(middle))
+def _critical(tests: int) -> float:
+    """Bonferroni's z for so many two-sided tests, at half of the level."""
+    return float(-special.ndtri(_LEVEL / 4 / tests))
 
 
 def _grown(
-    contexts: Contexts, gaps: Matrix, variances: Matrix, training: BoolArray, epsilon: float
-) -> Iterator[tuple[_Region, int]]:
+    contexts: Contexts, gaps: Matrix, variances: Matrix, training: BoolArray, least: float
+) -> Iterator[tuple[Region, int]]:
     """Boxes in which the training rows' gaps stand out, each with its worst group of actions."""
     rows = np.flatnonzero(training)
-    gaps, variances = gaps[:4, rows], np.maximum(variances[:4, rows], gaps[:4, rows] ** 2)
-    spread = variances.mean(axis=1, keepdims=True) if len(rows) else np.zeros(1)
-    if not spread.any():
+    if not len(rows):
         return
-    contexts = take_contexts(contexts, rows)
+    # The first few groups are the ones that hold most of the target's mass.
+    contexts, gaps = take_contexts(contexts, rows), gaps[:4, rows]
+    spread = np.maximum(variances[:4, rows], gaps**2).mean(axis=1, keepdims=True)
     centred = (gaps - gaps.mean(axis=1, keepdims=True)) / np.sqrt(spread + 1e-12)
     scan = Scan(contexts, binned(contexts), np.vstack((np.ones(len(rows)), centred)))
-    for box in scan.boxes(depth=3)[:2]:
+    for box in scan.boxes(depth=3)[:_GROWN]:
         means = np.abs(gaps @ box.holds(contexts)) / len(rows)
-        if means.max() > epsilon / 8:
-            yield _Region(box.conditions), int(means.argmax())
+        if means.max() > least:
+            yield Region(box.conditions), int(means.argmax())
 
 
 def _measure(
-    contexts: Contexts,
-    tally: Tally,
-    suspects: list[tuple[_Region, int, BoolArray | None, float]],
-    unit: IntArray | None,
+    contexts: Contexts, tally: Tally, suspects: list[_Suspect], unit: IntArray | None
 ) -> tuple[float, str]:
     """The largest gap beyond chance among the suspects, measured on all their rows."""
-    if not suspects:
-        return 0.0, ""
-    size = len(tally.taken)
     sums = np.zeros((len(suspects), 4))
     clusters = np.zeros((len(suspects), 0 if unit is None else int(unit.max()) + 1))
-    for rows in blocks(size, 8):
-        gaps, variances, expected = tally.terms(rows)
-        part = take_contexts(contexts, rows)
-        for place, (region, group, among, _) in enumerate(suspects):
-            inside = region.holds(part) & (True if among is None else among[rows])
-            gap = gaps[group] * inside
-            others = (variances[group] * inside).sum(), (expected[group] * inside).sum()
-            sums[place] += gap.sum(), gap @ gap, *others
+    for rows in blocks(len(tally.taken), 8):
+        (gaps, variances, expected), part = tally.terms(rows), take_contexts(contexts, rows)
+        for place, each in enumerate(suspects):
+            inside = (each.region.holds(part) & each.among[rows]).astype(float)
+            gap, due = gaps[each.group] * inside, expected[each.group] @ inside
+            sums[place] += gap.sum(), due, gap @ gap, variances[each.group] @ inside
             if unit is not None:
                 np.add.at(clusters[place], unit[rows], gap)
-    if unit is not None:
-        sums[:, 1] = (clusters**2).sum(axis=1)
-    counts = np.array([size if among is None else max(among.sum(), 1) for *_, among, _ in suspects])
-    errors = np.sqrt(sums[:, 1:3].max(axis=1))
-    beyond = (np.abs(sums[:, 0]) - errors * [z for *_, z in suspects]) / counts
+    found, due, squares, modelled = sums.T
+    errors = np.sqrt(np.maximum(modelled, squares if unit is None else (clusters**2).sum(axis=1)))
+    counts = np.array([np.count_nonzero(each.among) or 1 for each in suspects])
+    beyond = (np.abs(found) - errors * [each.z for each in suspects]) / counts
     worst = int(beyond.argmax())
-    if beyond[worst] <= 0:
+    if beyond[worst] <= 1e-9:
         return 0.0, ""
-    region, group, *_ = suspects[worst]
-    difference, due = sums[worst, [0, 3]] / counts[worst]
+    carried, owed = (due + found)[worst] / counts[worst], due[worst] / counts[worst]
     return float(beyond[worst]), (
-        f"{tally.names[group]} {region.words(contexts)} carry {due + difference:.1%} of the "
-        f"weight, where {due:.1%} was expected"
+        f"{tally.names[suspects[worst].group]} {suspects[worst].region.words(contexts)} carry "
+        f"{carried:.1%} of the weight, where {owed:.1%} was expected"
     )

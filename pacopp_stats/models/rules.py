@@ -79,6 +79,10 @@ class Box:
     def freedom(self, contexts: Contexts) -> float:
         return sum(each.freedom(contexts) for each in self.conditions)
 
+    def ordered(self) -> "Box":
+        """The same box with its conditions in the order of the contexts, so that equals match."""
+        return Box(tuple(sorted(self.conditions, key=lambda each: each.index)))
+
     def opened(self) -> Iterator["Box"]:
         """The boxes that result from dropping one end of one range."""
         for place, each in enumerate(self.conditions):

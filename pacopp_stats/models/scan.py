@@ -69,7 +69,18 @@ class Scan:
                 break
             grown = [Box((*box.conditions, new)) for box in seeds for new in self._further(box)[:1]]
             grown.sort(key=self.merit, reverse=True)
-        return sorted(found, key=lambda box: -found[box])
+        return [box.ordered() for box in sorted(found, key=lambda box: -found[box])]
+
+    def corner(self, first: int, second: int) -> list[Box]:
+        """The best box in two given contexts, if any, grown from the ends of the numeric ones."""
+        seeds = []
+        for bins, other in (self.bins[first], second), (self.bins[second], first):
+            if bins.edges is not None:
+                third = max(bins.size // 3, 1)
+                ends = bins.run(0, third), bins.run(bins.size - third, bins.size)
+                seeds += [Box((Condition(other), end)) for end in ends]
+        found = (box.ordered() for box in map(self._revised, seeds) if box.conditions)
+        return sorted(found, key=self.merit)[-1:]
 
     def _inside(self, box: Box) -> tuple[IntArray, Matrix]:
         if not box.conditions:
@@ -116,8 +127,7 @@ class Scan:
             if found.levels is None:
                 found = self._sharpened(found, self.contexts[index].values[rows], values)
             conditions[place] = found
-        kept = (each for each in conditions if each != Condition(each.index))
-        return Box(tuple(sorted(kept, key=lambda each: each.index)))
+        return Box(tuple(each for each in conditions if each != Condition(each.index)))
 
     def _sharpened(self, run: Condition, column: FloatArray, values: Matrix) -> Condition:
         """Move each end of a run of bins, in turn, to the best gap between two rows."""
@@ -152,4 +162,8 @@ def describe_rows(contexts: Contexts, chosen: BoolArray) -> str:
     values = np.array([np.full(len(chosen), share * (1 - share)), chosen - share])
     scan = Scan(contexts, binned(contexts), values, exact=True)
     best = scan.boxes(depth=2)[:1]
-    return best[0].words(contexts) if best and scan.merit(best[0]) > 0 else ""
+    if not best or scan.merit(best[0]) <= 0:
+        return ""
+    inside = best[0].holds(contexts)
+    close = np.count_nonzero(inside & chosen) >= 0.85 * np.count_nonzero(inside | chosen)
+    return best[0].words(contexts) + ("" if close else " (roughly)")

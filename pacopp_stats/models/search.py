@@ -14,6 +14,7 @@ from pacopp_stats.models.terms import Spline, Term
 
 _MOST_ROUNDS = 12
 _REFITS = 5
+_ROWS_PER_COLUMN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +88,11 @@ def _offers(
     for term, freedom in candidates.propose(trial.residuals, trial.variances).items():
         columns = term.columns(candidates.contexts)
         weighted = columns * trial.variances
-        own, shared = weighted @ columns.T, basis.cross(weighted) @ root
-        new = inverse_root(own - shared @ shared.T, own.diagonal())
-        if not new.size:
+        left = columns - basis.times(basis.cross(weighted) @ root @ root.T)
+        new = inverse_root((left * trial.variances) @ left.T, np.vecdot(weighted, columns))
+        fresh = new.T @ left
+        if not 0 < _ROWS_PER_COLUMN * len(fresh) <= basis.size - basis.rank:
             continue
-        fresh = new.T @ (columns - basis.times(shared @ root.T))
         inflation = 1.0 if unit is None else _inflation(fresh, trial.residuals, unit)
         score = float(((fresh @ trial.residuals.T) ** 2).sum()) / inflation
         # BIC alone overfits, since each term is the best of many.

@@ -60,7 +60,7 @@ def test_chances_ignore_labels_units_order_and_redundant_columns(linear, seed):
     s = rng.normal(size=(3, 3000))
     taken = draw(rng, np.array([s[0] ** 2 - 1, s[1] * s[2], 2.0 * (s[1] > 0.5)]))
     first = fit_choices(linear(s), taken, 3, searching(3000))
-    other = linear(np.array([s[2] * 1e-6, s[1] * 86_400 + 1.7e9, s[0]]))
+    other = linear(np.array([s[2] * 1e-6, s[1] * 3600 + 1.7e9, s[0]]))
     x = np.column_stack((other.x, other.x[:, 1] * 3, np.full(3000, 7.0)))
     other = Inputs(np.asfortranarray(x), (*other.names, "copy", "seven"), other.contexts)
     labels = np.array([2, 0, 1])

@@ -36,6 +36,10 @@ def test_rows_are_described_by_the_rule_that_chose_them(chosen, words):
     assert describe_rows(CONTEXTS, chosen) == words
 
 
+def test_a_rule_that_only_comes_near_says_so():
+    assert describe_rows(CONTEXTS, AGE + DAY / 6 > 80).endswith(" (roughly)")
+
+
 def test_without_contexts_there_is_nothing_to_say():
     assert describe_rows((), AGE > 50) == ""
     assert list(regions(())) == []
