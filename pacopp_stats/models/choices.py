@@ -9,9 +9,11 @@ from pacopp_stats.actions import Categorical
 from pacopp_stats.arrays import FloatArray, IntArray, Matrix, blocks
 from pacopp_stats.models.basis import Basis, Form, inverse_root
 from pacopp_stats.models.candidates import Candidates
+from pacopp_stats.models.cuts import settle_cuts
 from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.multinomial import Multinomial, softmax
 from pacopp_stats.models.search import Trial, search
+from pacopp_stats.models.terms import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +58,32 @@ def fit_choices(inputs: Inputs, taken: IntArray, n_actions: int, sample: Sample)
     form = Form.of(inputs)
     if n_actions == 1:
         return ChoiceModel(form, np.empty((0, len(form.names))), np.ones(1))
+    fit_inputs, fit_taken = inputs.take(sample.fit_rows), taken[sample.fit_rows]
     if sample.search is not None:
         rows, unit = sample.searched()
-        seen, codes = np.unique(taken[rows], return_inverse=True)
-        if len(seen) > 1:
-            part, fit = inputs.take(rows), partial(_trial, codes, len(seen))
-            terms, _ = search(Basis.of(part.x), fit, Candidates(part.contexts), unit)
-            form = Form.of(inputs, terms)
-    basis, taken = form.basis(inputs.take(sample.fit_rows)), taken[sample.fit_rows]
-    slopes = Multinomial(basis, taken, n_actions).solve() @ basis.change.T
+        part = inputs.take(rows)
+        form = _search(part, taken[rows], unit)
+        # Better cuts give a sharper step, which in turn places the cuts better.
+        for _ in range(2 if any(isinstance(term, Step) for term in form.terms) else 0):
+            slopes = _slopes(form, part, taken[rows], n_actions)
+            form = settle_cuts(form, slopes, fit_inputs, fit_taken)
+    slopes = _slopes(form, fit_inputs, fit_taken, n_actions)
     if len(form.names) > 1:
         return ChoiceModel(form, slopes)
-    return ChoiceModel(form, slopes, np.bincount(taken, minlength=n_actions) / len(taken))
+    return ChoiceModel(form, slopes, np.bincount(fit_taken, minlength=n_actions) / len(fit_taken))
+
+
+def _slopes(form: Form, inputs: Inputs, taken: IntArray, count: int) -> Matrix:
+    basis = form.basis(inputs)
+    return Multinomial(basis, taken, count).solve() @ basis.change.T
+
+
+def _search(inputs: Inputs, taken: IntArray, unit: IntArray | None) -> Form:
+    seen, codes = np.unique(taken, return_inverse=True)
+    if len(seen) < 2:
+        return Form.of(inputs)
+    fit = partial(_trial, codes, len(seen))
+    return Form.of(inputs, search(Basis.of(inputs.x), fit, Candidates(inputs.contexts), unit)[0])
 
 
 def _trial(taken: IntArray, count: int, basis: Basis, start: Matrix | None) -> Trial:

@@ -125,6 +125,15 @@ def test_the_search_finds_the_loggers_shape(linear, truth, words):
     assert slopes.shape == (1, len(names))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hole_in_a_long_log_has_no_chance_though_the_search_saw_a_sample(linear, seed):
+    rng = np.random.default_rng(seed)
+    s = rng.normal(size=(2, 200_000))
+    hole = (s[0] > 0.2) & (s[0] < 0.304)
+    model = fit_choices(linear(s), flip(rng, np.where(hole, 0, 0.5)), 2, searching(200_000))
+    assert model.actions(linear(s)).chances[1, hole].max() < 1e-5
+
+
 def test_the_search_finds_a_slope_that_differs_by_level(linear):
     rng = np.random.default_rng(6)
     s, arm = rng.normal(size=(4, 3000)), rng.integers(0, 3, 3000)
