@@ -2,18 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 
+from pacopp_stats import saving
 from pacopp_stats.diagnostics import evaluation, tables
-from pacopp_stats.diagnostics.checks import checks_table
-from pacopp_stats.diagnostics.guarantee import Guarantee, guarantee, guarantee_kind
+from pacopp_stats.diagnostics.guarantee import Guarantee, guarantee
 from pacopp_stats.model import Fit
+from pacopp_stats.reporting import plots
+from pacopp_stats.reporting.diagnosis import Diagnostics, diagnose
 from pacopp_stats.reporting.document import Document
-from pacopp_stats.reporting.summary import Diagnostics, summarize, title, typical_field
+from pacopp_stats.reporting.files import PathLike, write_atomically
+from pacopp_stats.reporting.report import report
+from pacopp_stats.reporting.summary import brief, summarize
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,13 +85,7 @@ class PacoppResult:
     @property
     def diagnostics(self) -> Diagnostics:
         """Printable, with the frames `rows`, `weights`, `balance` and `checks`."""
-        study, tally = self._fit.study, self._fit.tally
-        return Diagnostics(
-            tables.row_counts(tally, study.reader.reward_name),
-            tables.weight_table(study, tally),
-            tables.balance_table(study, tally),
-            checks_table(self._fit),
-        )
+        return diagnose(self._fit)
 
     def predict(self, data: Any = None) -> pd.DataFrame:
         """The `lower` and `upper` limit of each row of `data`, by default the log.
@@ -148,18 +149,51 @@ class PacoppResult:
         """
         return evaluation.augment(self._fit)
 
+    def plot(
+        self,
+        kind: Literal["intervals", "calibration", "weights", "balance"] = "intervals",
+        x: str | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the fit with matplotlib, and return the axes.
+
+        Parameters
+        ----------
+        kind
+            The limits over the logged rewards; the share missed at each threshold; the weights
+            and their cap; or the contexts' balance before and after weighting.
+        x
+            For ``"intervals"``, the context to draw against. By default it is the first.
+        ax
+            Where to draw. By default, a new figure.
+        """
+        return plots.plot(self._fit, kind, x, ax)
+
+    def report(self, path: PathLike, include: Any = ()) -> None:
+        """Write one offline HTML file, which holds no rows of the log as text.
+
+        Parameters
+        ----------
+        path
+            The file, which is replaced if it exists.
+        include
+            Analyses to add with their plots, such as ``[policy_value(fit), stability(fit)]``.
+        """
+        write_atomically(path, report(self._fit, include))
+
+    def save(self, path: PathLike) -> None:
+        """Write the limits and the summary, but not the log, as JSON that `load` reads.
+
+        A fit that needs code to predict, such as a forest or a function of one's own in the
+        formula, is refused. Pickle can store any fit.
+        """
+        saving.save(self._fit, path)
+
     def _or_log(self, data: object) -> object:
         return self._fit.study.rows.source if data is None else data
 
     def __repr__(self) -> str:
-        fit = self._fit
-        label, limits = typical_field(fit, tables.typical_limits(fit))
-        risk = f", delta={self.delta:g}" if fit.options.method.pac else ""
-        return (
-            f"{title(fit)}\n{label}: {limits}\n"
-            f"epsilon={self.epsilon:g}{risk}, {self.method} method, {guarantee_kind(fit)} "
-            f"guarantee, {self.nobs:,} rows. See .summary()"
-        )
+        return brief(self._fit)
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()

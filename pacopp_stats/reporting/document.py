@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from pacopp_stats.errors import PacoppError, listing
+from pacopp_stats.errors import DataError, PacoppError, listing
 from pacopp_stats.reporting import html, latex, markdown, text
 from pacopp_stats.reporting.blocks import Block, Fields, Note, Table, plain_values
 
@@ -98,7 +98,7 @@ class Document:
         try:
             return cls(_string(data["title"]), tuple(map(_block_from_json, data["blocks"])))
         except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise PacoppError(
+            raise DataError(
                 f"the saved summary is damaged ({error!r}), so it cannot be shown. Save it again."
             ) from error
 

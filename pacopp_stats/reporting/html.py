@@ -43,7 +43,7 @@ STYLE = """\
 
 def render(title: str, blocks: Sequence[Block], *, level: int) -> str:
     """One element, to be styled by ``STYLE``, with the title as a heading of this level."""
-    heading = [f'<h{level} class="pacopp-title">{_escape(title)}</h{level}>'] if title else []
+    heading = [f'<h{level} class="pacopp-title">{escape(title)}</h{level}>'] if title else []
     # The other two classes keep a notebook's MathJax from typesetting text between dollars.
     opening = '<div class="pacopp tex2jax_ignore mathjax_ignore">'
     return "\n".join([opening, *heading, *map(_block, blocks), "</div>"])
@@ -53,18 +53,18 @@ def _block(block: Block) -> str:
     """A block as one element."""
     if isinstance(block, Fields):
         items = (
-            f"<div><dt>{_escape(label)}</dt><dd>{_escape(prose)}</dd></div>"
+            f"<div><dt>{escape(label)}</dt><dd>{escape(prose)}</dd></div>"
             for label, prose in block.items
         )
         return "\n".join(["<dl>", *items, "</dl>"])
     if isinstance(block, Note):
         opening = '<p class="pacopp-alert" role="note">' if block.alert else "<p>"
-        return f"{opening}{_escape(block.text)}</p>"
-    caption = block.caption and f"<figcaption>{_escape(block.caption)}</figcaption>"
-    table = marked_up(block.columns(), _escape, "unsafehtml")
+        return f"{opening}{escape(block.text)}</p>"
+    caption = block.caption and f"<figcaption>{escape(block.caption)}</figcaption>"
+    table = marked_up(block.columns(), escape, "unsafehtml")
     return f'<figure>{caption}<div class="pacopp-scroll">\n{table}\n</div>{block.footer}</figure>'
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     """Text as HTML that shows it literally."""
     return html.escape(visible(text)).replace("\n", "<br>")

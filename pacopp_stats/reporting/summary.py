@@ -1,14 +1,15 @@
-"""The summary of a fit, and its diagnostics, as documents."""
+"""The summary of a fit, for a reader who has not seen the method."""
 
 import math
+import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.arrays import FloatArray
 from pacopp_stats.diagnostics.checks import checks_table
-from pacopp_stats.diagnostics.guarantee import guarantee
+from pacopp_stats.diagnostics.guarantee import guarantee, guarantee_kind
 from pacopp_stats.diagnostics.tables import (
     band_coefficients,
     calibration_table,
@@ -18,55 +19,14 @@ from pacopp_stats.diagnostics.tables import (
 )
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.model import Fit
+from pacopp_stats.models.inputs import thinned
 from pacopp_stats.policies import Always, Policy, StatusQuo
 from pacopp_stats.policies.values import describe
-from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
+from pacopp_stats.reporting.blocks import visible
+from pacopp_stats.reporting.diagnosis import WORTH, check_blocks
+from pacopp_stats.reporting.document import Block, Document, Fields, Note, Table
 from pacopp_stats.reporting.numbers import number, percent
 from pacopp_stats.stages.checks import misfit_message
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Diagnostics(Printable):
-    """How far the log supports the fit.
-
-    Attributes
-    ----------
-    rows : DataFrame
-        Where each row went.
-    weights : DataFrame
-        The weights of all rows, then of each action's.
-    balance : DataFrame
-        For each context, how far the rows that follow the policy are from the whole log, in
-        standard deviations, before and after weighting.
-    checks : DataFrame
-        Each check's value, what it found, its verdict and any remedy.
-    """
-
-    rows: pd.DataFrame
-    weights: pd.DataFrame
-    balance: pd.DataFrame
-    checks: pd.DataFrame
-
-    def summary(self) -> Document:
-        weights = self.weights.astype({"action": str})
-        weights.columns = [
-            "Action",
-            "Worth",
-            "Rows",
-            "Weighted",
-            "Mean",
-            "Top",
-            "In log",
-            "In target",
-        ]
-        balance = self.balance.round(2).rename(columns=str.capitalize)
-        blocks = (
-            *_checks(self.checks),
-            Table("rows", self.rows.rename(columns=str.capitalize), "Where the rows went"),
-            Table("weights", weights, "Weights, and each action's share"),
-            Table("balance", balance, "Gap from the whole log in SD, before and after weighting"),
-        )
-        return Document("Diagnostics", blocks)
 
 
 def scenario(policy: Policy, action: str) -> str:
@@ -84,15 +44,40 @@ def title(fit: Fit) -> str:
     return f"{kind[fit.options.side]} for {fit.study.reader.reward_name} {clause}"
 
 
+def limit_name(fit: Fit) -> str:
+    """What each case is given."""
+    if fit.options.learner == "density":
+        return "set"
+    return {"both": "interval", "lower": "floor", "upper": "ceiling"}[fit.options.side]
+
+
+def learner_name(fit: Fit) -> str:
+    learner = fit.options.learner
+    return learner if isinstance(learner, str) else f"custom ({describe(learner)})"
+
+
+def fitted_quantiles(fit: Fit) -> str:
+    levels = [percent(level) for level in fit.options.levels if level is not None]
+    return f"the {' and '.join(levels)} quantile{'s' * (len(levels) > 1)}"
+
+
+def _some_rewards(fit: Fit) -> FloatArray:
+    """Rewards from all along the log, which may be sorted."""
+    rewards = fit.study.rows.reward
+    rewards = rewards[thinned(len(rewards), 10_000)]
+    return rewards[~np.isnan(rewards)]
+
+
 def reward_scale(fit: Fit) -> float:
     """The size of the differences in reward that are worth printing."""
-    rewards = fit.study.rows.reward[fit.study.split.training[:10_000]]
-    rewards = rewards[~np.isnan(rewards)]
+    rewards = _some_rewards(fit)
     return float(np.ptp(np.quantile(rewards, [0.05, 0.95]))) if len(rewards) else 0.0
 
 
 def typical_field(fit: Fit, typical: pd.DataFrame) -> tuple[str, str]:
-    scale = reward_scale(fit)
+    # Limits far closer than the logged rewards' spread must still be told apart.
+    width, scale = typical["width"].iloc[0], reward_scale(fit)
+    scale = min(scale, 10 * width) or scale
     lower, upper = (number(typical[side].iloc[0], scale=scale) for side in ("lower", "upper"))
     return {
         "both": ("Typical interval", f"{lower} to {upper}"),
@@ -104,90 +89,102 @@ def typical_field(fit: Fit, typical: pd.DataFrame) -> tuple[str, str]:
 def summarize(fit: Fit) -> Document:
     typical = typical_limits(fit)
     blocks = (
-        *_alerts(fit),
-        Fields("finding", tuple(_finding(fit, typical))),
-        *_checks(checks_table(fit)),
-        Fields("method", tuple(_method(fit))),
-        *_groups(fit, typical),
-        *_band(fit),
+        *alerts(fit),
+        Fields("finding", (*finding(fit, typical), *assumptions(fit))),
+        *check_blocks(checks_table(fit)),
+        Fields("method", tuple(method(fit))),
+        *groups(fit, typical),
+        *band(fit),
     )
     return Document(title(fit), blocks)
 
 
-def _alerts(fit: Fit) -> Iterator[Note]:
+def brief(fit: Fit) -> str:
+    """The finding in a few lines, with any warning."""
+    options = fit.options
+    confidence = f"with {percent(1 - options.delta)} confidence"
+    cover = f"at least {percent(1 - options.epsilon)} of cases {confidence}"
+    if not options.method.pac:
+        cover = f"{percent(1 - options.epsilon)} of cases on average over logs"
+    basis = " (rests on a fitted model)" * (guarantee_kind(fit) == "estimated")
+    lines = [
+        title(fit),
+        *(note.text for note in alerts(fit) if note.alert),
+        ": ".join(typical_field(fit, typical_limits(fit))),
+        f"Covers {cover}{basis}.",
+        f"{counted(fit.tally.used, 'row')}, {options.method.name} method. See .summary() for the "
+        "assumptions and checks.",
+    ]
+    return "\n".join(textwrap.fill(visible(line), 80) for line in lines)
+
+
+def alerts(fit: Fit) -> Iterator[Note]:
     misfit = fit.weighting.misfit
     if misfit is not None and misfit.failed:
         yield Note(f"Warning: {misfit_message(fit.study.rows.action.name, misfit)}", alert=True)
-    if short := [
-        g
-        for g, each in zip(fit.study.split.groups, fit.calibrations, strict=True)
-        if each.shortfall
-    ]:
+    pairs = zip(fit.study.split.groups, fit.calibrations, strict=True)
+    if short := [group for group, each in pairs if each.shortfall]:
         where = "" if fit.options.by is None else f" where {fit.options.by} is {listing(short)}"
         text = f"the log is too small for this promise{where}, so the limits are the whole range."
         yield Note(f"Warning: {text}", alert=True)
-    rewards = fit.study.rows.reward[:10_000]
-    if len(np.unique(rewards[~np.isnan(rewards)])) == 2:
-        yield Note(
-            f"{fit.study.reader.reward_name} takes two values, so an interval says little. "
-            "policy_value(fit) estimates its mean under the policy."
-        )
+    if len(pair := np.unique(_some_rewards(fit))) == 2:
+        rewards = fit.study.rows.reward
+        if (np.isin(rewards, pair) | np.isnan(rewards)).all():
+            yield Note(
+                f"{fit.study.reader.reward_name} takes two values, so an interval says little. "
+                "policy_value(fit) estimates its mean under the policy."
+            )
 
 
-def _finding(fit: Fit, typical: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    policy, promised, counts = fit.weighting.policy, guarantee(fit), fit.tally.rows
-    yield typical_field(fit, typical)
+def finding(fit: Fit, typical: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    policy, (label, limits) = fit.weighting.policy, typical_field(fit, typical)
+    if fit.predictor.schema.kinds and np.isfinite(fit.thresholds).any():
+        gaps = ", which may have gaps" * (fit.options.learner == "density")
+        limits += f" (the median; each case has its own{gaps})"
+    yield label, limits
     if not isinstance(policy, Always | StatusQuo):
         yield "Policy", f"{policy}{_shares(fit)}"
-    yield (
-        "Promise",
-        f"{promised.promise}\nThis is a range for one case, not for the average effect.",
-    )
-    yield "Holds only if", f"{promised.conditions}.\n{promised.caveat}".strip()
+    meaning = "This is a range for one case, not for the average effect."
+    if fit.options.side != "both":
+        meaning = "This is a limit for one case, not for the average effect."
+    yield "Promise", f"{guarantee(fit).promise}\n{meaning}"
+
+
+def assumptions(fit: Fit) -> Iterator[tuple[str, str]]:
+    promised, counts, unit = guarantee(fit), fit.tally.rows, fit.study.split.unit
+    yield "Holds only if", f"{promised.conditions}."
+    if promised.caveat:
+        yield "Caveat", promised.caveat
+    clusters = "" if unit is None else f", in {counted(int(unit.max()) + 1, 'cluster')}"
     parts = f"{counts['training']:,} to fit, {counts['calibration']:,} to calibrate"
-    used = f"{fit.tally.used:,} used: {parts}"
-    unit = fit.study.split.unit
-    yield "Rows", used if unit is None else f"{used}, in {counted(int(unit.max()) + 1, 'cluster')}"
+    yield "Rows", f"{fit.tally.used:,} used{clusters}: {parts}"
 
 
 def _shares(fit: Fit) -> str:
-    table = weight_table(fit.study, fit.tally).iloc[1:].nlargest(200, "target_share")
+    table = weight_table(fit.study, fit.tally).iloc[1:]
+    table = table[table["target_share"] > 0].sort_values("target_share", ascending=False)
     shares = [
-        f"{row.action} for {percent(row.target_share)} ({percent(row.logged_share)} in the log)"
-        for row in table[table["target_share"] > 0].itertuples()
+        f"{fit.study.rows.action.name} = {row.action} for {percent(row.target_share)} of cases "
+        f"({percent(row.logged_share)} in the log)"
+        for row in table.itertuples()
     ]
-    return f"\nThat gives {listing(shares, most=5, quote=False)}." if shares else ""
+    if len(shares) > 6:
+        shares[5:] = [f"and {counted(len(shares) - 5, 'rarer action')}"]
+    return "".join(f"\n{share}" for share in shares)
 
 
-def _checks(checks: pd.DataFrame) -> Iterator[Block]:
-    yield Table("checks", checks[["check", "found", "verdict"]].rename(columns=str.capitalize))
-    if remedies := [remedy for remedy in checks["remedy"] if remedy]:
-        yield Fields("remedies", (("What to do", "\n".join(remedies)),))
-
-
-def learner_name(fit: Fit) -> str:
-    learner = fit.options.learner
-    return learner if isinstance(learner, str) else f"custom ({describe(learner)})"
-
-
-def _method(fit: Fit) -> Iterator[tuple[str, str]]:
+def method(fit: Fit) -> Iterator[tuple[str, str]]:
     options, logger = fit.options, fit.study.logger
     yield "Method", f"{options.method.name}; {learner_name(fit)} limits; seed {options.seed}"
     if logger is not None and not isinstance(fit.weighting.policy, StatusQuo):
         yield "Behaviour", logger.describe(fit.study.rows.action.name)
     if options.by is not None:
         return
-    (calibration,), (binomial,) = (
-        fit.calibrations,
-        critical_values(fit, [options.delta]).itertuples(),
-    )
+    (calibration,) = fit.calibrations
     if math.isfinite(threshold := calibration.found.threshold):
-        distance = number(abs(threshold), scale=reward_scale(fit) / 10)
-        moved = f"each limit moved {'out' if threshold >= 0 else 'in'} by {distance}"
-        if options.learner == "density":
-            moved = f"rewards with a fitted density of at least {number(-threshold)}"
         missed = f"{percent(calibration.miss_rate)} missed ({percent(options.epsilon)} allowed)"
-        yield "Calibration", f"{moved}; {missed}"
+        yield "Calibration", f"{_movement(fit, threshold)}; {missed}"
+    (binomial,) = critical_values(fit, [options.delta]).itertuples()
     allowed, size = binomial.critical_value, binomial.size
     rule = f"at most k = {counted(allowed, 'miss')} in M = {counted(size, 'row')}"
     if allowed < 0:
@@ -196,7 +193,22 @@ def _method(fit: Fit) -> Iterator[tuple[str, str]]:
     yield "Exact binomial", rule if used else f"for reference, not used: {rule}"
 
 
-def _groups(fit: Fit, typical: pd.DataFrame) -> Iterator[Table]:
+def _movement(fit: Fit, threshold: float) -> str:
+    """What the threshold did to the band."""
+    if fit.options.learner == "density":
+        return f"rewards with a fitted density of at least {number(-threshold)}"
+    subject, wider, narrower = {
+        "both": ("each limit", "out", "in"),
+        "lower": ("the floor", "down", "up"),
+        "upper": ("the ceiling", "up", "down"),
+    }[fit.options.side]
+    distance = number(abs(threshold), scale=reward_scale(fit) / 10)
+    if distance == "0":
+        return f"{subject} stayed as fitted"
+    return f"{subject} moved {wider if threshold > 0 else narrower} by {distance}"
+
+
+def groups(fit: Fit, typical: pd.DataFrame) -> Iterator[Block]:
     if fit.options.by is None:
         return
     table, binomial = calibration_table(fit), critical_values(fit, [fit.options.delta])
@@ -206,21 +218,26 @@ def _groups(fit: Fit, typical: pd.DataFrame) -> Iterator[Table]:
         "Upper": typical["upper"].to_numpy()[1:],
         "Worth": table["effective_size"].round().to_numpy(),
         "Threshold": table["threshold"].to_numpy(),
-        "Missed": [percent(each.miss_rate) for each in fit.calibrations],
+        "% missed": [
+            np.nan if each.shortfall else round(100 * each.miss_rate, 1)
+            for each in fit.calibrations
+        ],
         "M": binomial["size"].to_numpy(),
         "k": binomial["critical_value"].to_numpy(),
     }
-    caption = (
-        f"Typical limits by {fit.options.by}, and the exact binomial rule (k misses in M rows)"
-    )
     open_side = {"both": [], "lower": ["Upper"], "upper": ["Lower"]}[fit.options.side]
+    caption = f"Typical limits and calibration in each group of {fit.options.by}"
     yield Table("groups", pd.DataFrame(columns).drop(columns=open_side), caption)
+    worth = WORTH if fit.options.cluster is None else WORTH.replace("rows", "clusters")
+    used = fit.options.method.rejects and fit.options.method.pac
+    rule = "The exact binomial rule" if used else "For reference, the exact binomial rule"
+    yield Note(f"{worth} {rule} allows k misses in M rows; k = -1 means too few rows.")
 
 
-def _band(fit: Fit) -> Iterator[Table]:
+def band(fit: Fit) -> Iterator[Table]:
     if sides := band_coefficients(fit):
         # A coefficient that moves no limit by more than the rounding error is shown as 0.
-        reach = np.ptp(fit.study.rows.x[:10_000], axis=0)
+        reach = np.ptp(fit.study.rows.x[thinned(len(fit.study.rows), 10_000)], axis=0)
         for side, each in sides.items():
             sides[side] = np.where(
                 (reach > 0) & (abs(each) * reach < fit.scorer.finish.tolerance), 0, each
@@ -229,4 +246,5 @@ def _band(fit: Fit) -> Iterator[Table]:
             "Term": fit.study.reader.design.names,
             **{s.capitalize(): c for s, c in sides.items()},
         }
-        yield Table("coefficients", pd.DataFrame(columns), "The band before calibration")
+        caption = f"Coefficients of {fitted_quantiles(fit)}, before calibration"
+        yield Table("coefficients", pd.DataFrame(columns), caption)

@@ -1,0 +1,128 @@
+"""One offline HTML page that a reviewer can read without Python."""
+
+import base64
+import inspect
+import io
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from importlib import resources
+from typing import Any
+
+from pacopp_stats.diagnostics.tables import typical_limits
+from pacopp_stats.errors import PacoppError, import_extra
+from pacopp_stats.model import Fit
+from pacopp_stats.reporting import summary
+from pacopp_stats.reporting.diagnosis import check_blocks, detail_blocks, diagnose
+from pacopp_stats.reporting.document import Block, Document, Fields
+from pacopp_stats.reporting.html import STYLE, escape
+from pacopp_stats.reporting.paragraph import methods_paragraph
+from pacopp_stats.reporting.plots import plot
+from pacopp_stats.reporting.provenance import call, versions
+
+# The browser itself then refuses any script, and any request.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_INCHES, _DPI = (6.4, 4.4), 160
+
+
+def report(fit: Fit, include: object) -> str:
+    """The page for this fit, with these analyses added."""
+    analyses, title = _summarized(include), escape(summary.title(fit))
+    style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    lines = [
+        "<!DOCTYPE html>",
+        '<html lang="en"><head><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{title.replace('<br>', ' ')}</title>",
+        f"<style>\n{STYLE}{style}</style></head><body><main>",
+        f"<h1>{title}</h1>",
+        *_body(fit, analyses),
+        "</main></body></html>\n",
+    ]
+    return "\n".join(lines)
+
+
+def _summarized(include: Any) -> list[tuple[Any, Document]]:
+    """Each analysis with its summary. One may be given without a list."""
+    several = isinstance(include, Iterable) and not isinstance(include, str)
+    found = []
+    for analysis in include if several and not hasattr(include, "summary") else [include]:
+        method = getattr(analysis, "summary", None)
+        document = method() if inspect.ismethod(method) else None
+        if not isinstance(document, Document):
+            raise PacoppError(
+                f"include holds {analysis!r:.60}, which is not an analysis, so no report was "
+                "written. Give results, as in include=[policy_value(fit), stability(fit)]."
+            )
+        found.append((analysis, document))
+    return found
+
+
+def _body(fit: Fit, analyses: list[tuple[Any, Document]]) -> Iterator[str]:
+    typical, diagnostics = typical_limits(fit), diagnose(fit)
+    reward, name = fit.study.reader.reward_name, summary.limit_name(fit)
+    yield _section(
+        "Finding",
+        *summary.alerts(fit),
+        Fields("finding", tuple(summary.finding(fit, typical))),
+        *summary.groups(fit, typical),
+    )
+    yield _figure(
+        partial(plot, fit, "intervals"),
+        f"The {name} for {reward}, over logged rows that follow the policy, or a sample of them "
+        "if they are many. Where other contexts also move the limits, the shading is the median "
+        f"among similar rows, and each row is judged by its own {name}.",
+    )
+    yield _section(
+        "Assumptions and checks",
+        Fields("assumptions", tuple(summary.assumptions(fit))),
+        *check_blocks(diagnostics.checks),
+    )
+    yield _figure(
+        partial(plot, fit, "weights"),
+        "A row's weight is the number of cases under the policy that it stands for. The further "
+        "the outline lies to the right of the bars, the more the result rests on a few rows.",
+    )
+    if not diagnostics.balance.empty:
+        yield _figure(
+            partial(plot, fit, "balance"),
+            "After weighting, the rows that follow the policy should resemble the whole log. "
+            "This says nothing of causes that were not recorded.",
+        )
+    yield _section("Calibration", Fields("method", tuple(summary.method(fit))))
+    margin = " The margin below the allowed share guards against a lucky sample."
+    yield _figure(
+        partial(plot, fit, "calibration"),
+        "Wider limits miss fewer of the rows that were held out for calibration."
+        + margin * fit.options.method.pac,
+    )
+    yield _section("Tables", *summary.band(fit), *detail_blocks(diagnostics))
+    for analysis, document in analyses:
+        yield _section(document.title, *document.blocks)
+        if hasattr(analysis, "plot"):
+            yield _figure(analysis.plot, document.title)
+    yield f"<h2>Methods</h2>\n<p>{escape(methods_paragraph(fit))}</p>"
+    yield f"<h2>To repeat this</h2>\n<pre>{escape(call(fit))}</pre>"
+    facts = (("Seed", str(fit.options.seed)), ("Versions", versions(fit)))
+    yield Document("", (Fields("versions", facts),)).as_html(style=False)
+
+
+def _section(heading: str, *blocks: Block) -> str:
+    return f"<h2>{escape(heading)}</h2>\n{Document('', blocks).as_html(style=False)}"
+
+
+def _figure(draw: Callable[..., object], caption: str) -> str:
+    """A plot as pixels, from which no row can be read as text. pyplot never sees the figure."""
+    figure = import_extra("matplotlib.figure", "plot").Figure(_INCHES, layout="constrained")
+    ax, png = figure.subplots(), io.BytesIO()
+    ax.spines[["top", "right"]].set_visible(False)
+    with warnings.catch_warnings():
+        # The page's own text has every name, in the reader's fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        draw(ax=ax)
+        figure.savefig(png, format="png", dpi=_DPI)
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    described = escape(" ".join((ax.get_title("left") or ax.get_title() or caption).split()))
+    image = f'<img src="{source}" alt="Plot: {described}">'
+    return f'<figure class="plot">{image}<figcaption>{escape(caption)}</figcaption></figure>'

@@ -1,0 +1,172 @@
+"""A fit's predictor and summary as a JSON file, which holds no rows and no code to run."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.design import Design, Schema
+from pacopp_stats.design.labels import plain_label
+from pacopp_stats.errors import DataError, PacoppError, listing
+from pacopp_stats.learners import LinearQuantiles, QuantileBand
+from pacopp_stats.model import Fit
+from pacopp_stats.predictor import Finish, Predictor
+from pacopp_stats.reporting.document import Document, Printable
+from pacopp_stats.reporting.files import PathLike, as_path, write_atomically
+from pacopp_stats.reporting.summary import learner_name, summarize
+
+_FORMAT, _VERSION = "pacopp-stats fit", 1
+# JSON has no infinity, and a string could be taken for a label.
+_FLOAT = "$float"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SavedFit(Printable):
+    """What `load` returns: a fit's limits and summary, without its log or its policy."""
+
+    _predictor: Predictor
+    _summary: Document
+
+    def predict(self, data: Any) -> pd.DataFrame:
+        """The `lower` and `upper` limit of each row, exactly as the fit gave them."""
+        return self._predictor.predict(data)
+
+    def predict_sets(self, data: Any) -> pd.DataFrame:
+        """The same as `predict`, since limits that can be saved have no gaps."""
+        return self._predictor.predict_sets(data)
+
+    def summary(self) -> Document:
+        """The fit's summary when it was saved."""
+        return self._summary
+
+
+def save(fit: Fit, path: PathLike) -> None:
+    """Write the file that `load` reads."""
+    predictor = fit.predictor
+    quantiles = getattr(predictor.band, "quantiles", None)
+    if not isinstance(quantiles, LinearQuantiles):
+        raise PacoppError(
+            f"{learner_name(fit)} limits cannot be saved, since the file holds only the "
+            "coefficients of linear ones. Use pickle, which also stores the log, or refit with "
+            "learner='linear', with splines such as cr(x, df=5) for curves."
+        )
+    saved = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "written_by": metadata.version("pacopp-stats"),
+        "columns": predictor.schema.to_json(),
+        "design": predictor.design.to_json(),
+        "band": quantiles.to_json(),
+        "finish": asdict(predictor.finish),
+        "by": predictor.by,
+        "groups": [] if predictor.by is None else list(map(plain_label, predictor.groups)),
+        "thresholds": predictor.thresholds.tolist(),
+        "summary": summarize(fit).to_json(),
+    }
+    write_atomically(path, json.dumps(_strict(saved), indent=1, allow_nan=False) + "\n")
+
+
+def load(path: PathLike) -> SavedFit:
+    """Read a fit that `PacoppResult.save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or Path
+
+    Returns
+    -------
+    SavedFit
+        With `predict(data)`, `predict_sets(data)` and `summary()`.
+
+    Raises
+    ------
+    PacoppError
+        If the file is cut short, altered, of another kind, or in a newer format.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pacopp_stats import pacopp, simulate
+    >>> from pacopp_stats.saving import load
+    >>> log = simulate("trial")
+    >>> fit = pacopp(log.formula, log.data, log.policy, behavior=log.behavior)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/fit.json")
+    ...     loaded = load(f"{folder}/fit.json")
+    >>> loaded.predict(log.data).equals(fit.predict())
+    True
+    """
+    content, name = as_path(path).read_bytes(), repr(str(path))
+    try:
+        saved = json.loads(content, object_hook=_infinity)
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{name} is not a whole JSON file ({error}), so it cannot be loaded. If it was cut "
+            "short, copy or save it again. A pickle is read with pickle.load."
+        ) from error
+    if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
+        raise DataError(f"{name} is JSON, but not a saved fit. Give a file that save() wrote.")
+    if (version := saved.get("version")) != _VERSION:
+        raise DataError(
+            f"{name} is in format version {version!r}, and this release reads only version "
+            f"{_VERSION}. Upgrade pacopp-stats, or save the fit again with this release."
+        )
+    try:
+        return SavedFit(_predictor(saved), Document.from_json(saved["summary"]))
+    except PacoppError:
+        raise
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(
+            f"{name} is damaged ({fault}), so its limits cannot be trusted. Save the fit again."
+        ) from error
+
+
+def _predictor(saved: dict[str, Any]) -> Predictor:
+    """The file's predictor, once its parts are known to fit together."""
+    schema, design = Schema.from_json(saved["columns"]), Design.from_json(saved["design"])
+    by, groups = saved["by"], (None,)
+    if unknown := {*design.columns, *([] if by is None else [by])} - set(schema.kinds):
+        raise ValueError(f"it does not say how to read {listing(unknown)}")
+    if by is not None:
+        dated = schema.kinds[by].holds == "dates"
+        groups = tuple(pd.Timestamp(group) if dated else group for group in saved["groups"])
+    thresholds = np.array(saved["thresholds"], dtype=float)
+    if not groups or thresholds.shape != (len(groups),) or len(set(groups)) < len(groups):
+        raise ValueError("it does not have one threshold for each group")
+    if not (thresholds > -np.inf).all():
+        raise ValueError("a threshold is not a number")
+    band = _band(saved["band"], len(design.names))
+    return Predictor(schema, design, band, _finish(**saved["finish"]), by, groups, thresholds)
+
+
+def _band(saved: dict[str, Any], width: int) -> QuantileBand:
+    quantiles = LinearQuantiles.from_json(saved)
+    parts = [part for part in vars(quantiles).values() if part is not None]
+    if len(parts) < 2 or not all(p.shape == (width,) and np.isfinite(p).all() for p in parts):
+        raise ValueError("the band does not have a finite coefficient for each design column")
+    return QuantileBand(quantiles)
+
+
+def _finish(whole: object, tolerance: float, low: float, high: float) -> Finish:
+    if not (isinstance(whole, bool) and 0 <= tolerance < math.inf and float(low) < float(high)):
+        raise ValueError("the rounding or the reward range is impossible")
+    return Finish(whole, float(tolerance), float(low), float(high))
+
+
+def _strict(value: Any) -> Any:
+    """Plain data in which every float is finite."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return {_FLOAT: str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _infinity(record: dict[str, Any]) -> Any:
+    """The inverse of `_strict`, for one object."""
+    return float(record[_FLOAT]) if isinstance(record.get(_FLOAT), str) else record
