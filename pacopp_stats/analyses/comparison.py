@@ -1,0 +1,239 @@
+"""Several policies on one split, with all their promises holding at once."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.analyses.cases import Cases
+from pacopp_stats.analyses.means import ESTIMATORS, estimate_means
+from pacopp_stats.analyses.refits import (
+    NO_LIMITS,
+    draw_ranges,
+    held_warnings,
+    limits_record,
+    progress,
+    shown_limits,
+)
+from pacopp_stats.analyses.refusals import checked_frame, checked_options
+from pacopp_stats.analyses.regression import RewardModel
+from pacopp_stats.design import as_frame, caller_scope
+from pacopp_stats.diagnostics.guarantee import guarantee
+from pacopp_stats.errors import OverlapError, PacoppError, PolicyError, warn
+from pacopp_stats.model import Fit, Study
+from pacopp_stats.options import Options
+from pacopp_stats.policies import Policy, StatusQuo, as_policy
+from pacopp_stats.reader import MAX_ACTIONS
+from pacopp_stats.reporting.canvas import ORANGE, plain
+from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
+from pacopp_stats.result import PacoppResult
+from pacopp_stats.stages import Request, conclude, prepare, trace, train, weigh_target
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printable):
+    """Limits for several policies.
+
+    Attributes
+    ----------
+    fits : dict
+        A `PacoppResult` for each policy that has one.
+    problems : dict
+        For each other policy, why it has none.
+    """
+
+    fits: Mapping[Hashable, PacoppResult]
+    problems: Mapping[Hashable, str]
+    _table: pd.DataFrame
+    _notes: tuple[str, ...]
+    _side: str
+    _reward: str
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """Each fit's `lower` and `upper` limits, stacked under an outer index level `policy`."""
+        if not self.fits:
+            raise OverlapError(
+                "the log supports none of the policies, so there are no limits. The summary says "
+                "why."
+            )
+        data = None if data is None else as_frame(data)
+        limits = [fit.predict(data) for fit in self.fits.values()]
+        return pd.concat(limits, keys=pd.Index(self.fits, name="policy", tupleize_cols=False))
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per `policy`: its median limits and width, doubly robust `mean`, or `problem`."""
+        return self._table.copy()
+
+    def summary(self) -> Document:
+        """The policies side by side."""
+        table = self._table[["policy", *shown_limits(self._side), "effective_size", "mean"]]
+        table = table.astype({"policy": str}).round({"effective_size": 0})
+        table = table.rename(columns={"effective_size": "worth"}).rename(columns=str.capitalize)
+        refused = [f"No limits for {name!r}: {why}" for name, why in self.problems.items()]
+        blocks: list[Block] = [
+            Table("policies", table, "Typical limits, calibration's effective size, and the mean"),
+            *(Note(text, alert=True) for text in (*refused, *self._notes)),
+        ]
+        if self.fits:
+            promises = [guarantee(fit._fit) for fit in self.fits.values()]
+            fullest = max(promises, key=lambda each: len(each.conditions))
+            jointly = " It holds for all the policies at once." * (fullest.kind != "average")
+            means = "Doubly robust. policy_value() gives intervals, and paired differences."
+            fields = (
+                ("Promise", fullest.promise + jointly),
+                ("Holds only if", f"{fullest.conditions}.\n{fullest.caveat}".strip()),
+                ("Means", means),
+            )
+            blocks.append(Fields("promise", fields))
+        return Document(f"Limits for {self._reward} under each policy", tuple(blocks))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each policy's typical limits and mean reward."""
+        table = self._table
+        labels = [
+            f"{name}" if np.isnan(worth) else f"{name}\n(worth {worth:,.0f})"
+            for name, worth in zip(table["policy"], table["effective_size"], strict=True)
+        ]
+        ax = draw_ranges(ax, labels, table[["lower", "upper"]], "typical limits")
+        ax.plot(table["mean"], np.arange(len(table)), "o", color=ORANGE, label="mean")
+        ax.set(xlabel=plain(self._reward), title="Typical limits, and the mean (dot)")
+        return ax
+
+
+def compare(formula: str, data: Any, policies: Mapping[Any, Any], **options: Any) -> Comparison:
+    """Fit several policies on one split, so that all their promises hold at once.
+
+    Each of P policies is calibrated at ``delta / P``. The design and the behaviour model are
+    built once. A policy that cannot be fitted gets a row that says why.
+
+    Parameters
+    ----------
+    formula, data, **options
+        As in `pacopp`.
+    policies : dict
+        ``{name: policy}``, in any of the forms that `pacopp` takes.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> from pacopp_stats import StatusQuo, simulate
+    >>> from pacopp_stats.analyses import compare
+    >>> log = simulate("trial")
+    >>> policies = {"now": StatusQuo(), "arm 2": 2, "arm 7": 7}
+    >>> comparison = compare(log.formula, log.data, policies, behavior=log.behavior)
+    >>> list(comparison.fits), list(comparison.problems)
+    (['now', 'arm 2'], ['arm 7'])
+    """
+    frame, checked = checked_frame(data, "compare"), checked_options(options)
+    if not isinstance(policies, Mapping) or not policies:
+        raise PolicyError(
+            f"policies={policies!r:.60} names no policies to compare. Give a dict such as "
+            "{'now': StatusQuo(), 'treat all': Always(1)}."
+        )
+    call = _Call(formula, frame, checked, caller_scope([formula, options.get("behavior")], depth=1))
+    study, targets, problems = _shared_study(call, policies)
+    fits, notes = {}, []
+    for name, policy in progress(list(targets.items()), "policies"):
+        with held_warnings() as warned:
+            found = _fit(study, policy, checked.delta / len(policies))
+        if isinstance(found, Fit):
+            fits[name] = found
+            notes += [f"For {name!r}, {text}" for text in warned]
+        else:
+            problems[name] = found
+    for note in notes:
+        warn(note)
+    cases, model = Cases.of(study, None), RewardModel.fit(study)
+    records = []
+    for name in policies:
+        record, mean = NO_LIMITS, np.nan
+        if name in fits:
+            record = limits_record(fits[name])
+            mean = estimate_means(fits[name], cases, model).estimates[ESTIMATORS.index("dr")]
+        records.append({"policy": name, **record, "mean": mean, "problem": problems.get(name, "")})
+    return Comparison(
+        {name: PacoppResult(fit) for name, fit in fits.items()},
+        {name: problems[name] for name in policies if name in problems},
+        pd.DataFrame(records),
+        tuple(notes),
+        checked.side,
+        study.reader.reward_name,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """All of a comparison but its policies."""
+
+    formula: str
+    frame: pd.DataFrame
+    options: Options
+    scope: dict[str, Any]
+
+    def request(self, *targets: Policy) -> Request:
+        return trace(self.formula, self.frame, targets, self.options, self.scope)
+
+    def study(self, *targets: Policy) -> Study:
+        study = prepare(self.request(*targets), self.frame)
+        # Every policy's checks read what all their functions return, so a failure must show here.
+        study.features.contexts(study.rows)
+        return study
+
+
+def _shared_study(
+    call: _Call, policies: Mapping[Hashable, object]
+) -> tuple[Study, dict[Hashable, Policy], dict[Hashable, str]]:
+    """One study for all the policies that can share it, and why any other cannot."""
+    action = call.request(StatusQuo()).formula.action
+    targets, problems = {}, {}
+    for name, given in policies.items():
+        try:
+            call.request(policy := as_policy(given))
+            targets[name] = policy
+        except PacoppError as error:
+            problems[name] = str(error)
+    if {policy.continuous for policy in targets.values()} >= {True, False}:
+        dose = call.frame[action].nunique() > MAX_ACTIONS
+        for name in [name for name, policy in targets.items() if policy.continuous is (not dose)]:
+            del targets[name]
+            problems[name] = (
+                f"it chooses {'an exact value' if dose else 'a dose'}, but the other policies take "
+                f"{action!r} for {'a dose' if dose else 'a label'}. Fit it on its own."
+            )
+    try:
+        with held_warnings() as warned:
+            study = call.study(*targets.values() or [StatusQuo()])
+    except PacoppError:
+        with held_warnings():
+            call.study(StatusQuo())  # A fault that no policy brought is raised.
+            for name, policy in list(targets.items()):
+                try:
+                    call.study(policy)
+                except PacoppError as error:
+                    del targets[name]
+                    problems[name] = str(error)
+        return call.study(*targets.values() or [StatusQuo()]), targets, problems
+    for text in warned:
+        warn(text)
+    return study, targets, problems
+
+
+def _fit(study: Study, policy: Policy, delta: float) -> Fit | str:
+    """The policy's fit, or why it has none. A learner's failure is not the policy's, and raises."""
+    try:
+        weighting = weigh_target(study, policy)
+    except PacoppError as error:
+        return str(error)
+    scorer = train(study, weighting)
+    try:
+        return conclude(study, weighting, scorer, delta)
+    except OverlapError as error:
+        return str(error)

@@ -1,0 +1,145 @@
+"""Three estimates of the mean reward under a target, and when their intervals can be trusted."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pacopp_stats.analyses.cases import Cases, overfitted, unrecorded
+from pacopp_stats.analyses.nuisance import correction, fitted_models
+from pacopp_stats.analyses.regression import RewardModel
+from pacopp_stats.arrays import FloatArray, Matrix
+from pacopp_stats.errors import OverlapError
+from pacopp_stats.model import Fit
+from pacopp_stats.models.inputs import thinned
+from pacopp_stats.policies import Logged, StatusQuo
+from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.stages.checks import check_mean_weight, locate_hole
+from pacopp_stats.units import effective_size
+from pacopp_stats.weights import Cap, Ratios
+
+ESTIMATORS = ("ips", "snips", "dr")
+# The fewest units, in effect, for which the normal approximation is used.
+_FEWEST = 20
+# The share of the target that may be beyond the log's reach, in standard errors of a share.
+_MOST_UNSEEN = 0.1
+_MOST_COEFFICIENTS, _ROWS_PER_COEFFICIENT = 300, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """The estimates, and each unit's part in their errors."""
+
+    estimates: FloatArray
+    errors: Matrix  # estimators by units
+    worth: float  # the effective number of units
+    doubt: str  # why an interval would not cover as often as it says, if it would not
+
+    def __sub__(self, other: "Means") -> "Means":
+        estimates, errors = self.estimates - other.estimates, self.errors - other.errors
+        return Means(estimates, errors, min(self.worth, other.worth), self.doubt or other.doubt)
+
+    def intervals(self, alpha: float) -> Matrix:
+        """Each estimate's two limits."""
+        if self.doubt:
+            return np.full((len(self.estimates), 2), np.nan)
+        return self.estimates[:, None] + [_reach(each, self.worth, alpha) for each in self.errors]
+
+
+def _reach(errors: FloatArray, worth: float, alpha: float) -> FloatArray:
+    """A t interval around 0, lengthened on the side that a skewed error would escape by."""
+    if not errors.any():
+        return np.zeros(2)
+    largest = np.abs(errors).max()
+    spread = largest * np.linalg.norm(errors / largest)
+    parts = errors / spread
+    skew, tails = parts**2 @ parts, parts**2 @ parts**2 - 1 / len(parts)
+    # Satterthwaite: a variance that rests on a few large terms has few degrees of freedom.
+    t = special.stdtrit(min(worth - 1, 2 / max(tails, 1e-300)), 1 - alpha / 2)
+    # The Cornish-Fisher term of a studentised mean.
+    lean = skew * (2 * special.ndtri(alpha / 2) ** 2 + 1) / 6
+    return spread * math.sqrt(worth / (worth - 1)) * np.array([min(lean, 0) - t, max(lean, 0) + t])
+
+
+def estimate_means(fit: Fit, cases: Cases, model: RewardModel) -> Means:
+    """The IPS, self-normalised and doubly robust estimates."""
+    study, policy, ratios = fit.study, fit.weighting.policy, fit.weighting.ratios
+    if overfitted(fit):
+        cases = cases.among(study.split.calibrating)
+    if isinstance(policy, Logged):  # The target's other actions are unknown.
+        model = RewardModel.fit(study, reads_action=False)
+    shares, missing = cases.shares(), np.isnan(study.rows.reward)
+    reward, total = np.where(missing, 0, study.rows.reward), shares @ ratios.weight
+    blind = unrecorded(fit) and (shares * ratios.weight)[missing].any()
+    units = len(shares) if cases.unit is None else int(cases.unit.max()) + 1
+    if blind or not total:
+        doubt = (
+            "nothing is assumed of the missing rewards" if blind else "no row follows the policy"
+        )
+        return Means(np.full(3, np.nan), np.zeros((3, units)), 0.0, doubt)
+    ratio = (shares * ratios.weight) @ reward / total
+
+    def terms(ratios: Ratios) -> Matrix:
+        weight, target = ratios.weight, ratios.target
+        as_taken = target is None or isinstance(policy, StatusQuo)
+        predicted = model.taken if as_taken else model.under(target)  # type: ignore[arg-type]
+        normalised = ratio + weight * (reward - ratio) / total
+        robust = predicted + weight * (reward - model.taken)
+        return shares * np.array([weight * reward, normalised, robust])
+
+    errors = terms(ratios)
+    estimates = errors.sum(axis=1)
+    errors -= estimates[:, None] * shares
+    worth = effective_size(cases.unit_means(ratios.weight))
+    doubt = _doubt(fit, cases, worth, shares * ratios.weight * np.abs(reward - ratio))
+    models = [] if doubt else fitted_models(fit)
+    spare, count = effective_size(ratios.weight), sum(p.width for each in models for p in each)
+    if count <= min(_MOST_COEFFICIENTS, spare / _ROWS_PER_COEFFICIENT):
+        for each in models:
+            errors += correction(fit, each, terms)
+        # Like any residuals, these are too small by the degrees of freedom that were fitted.
+        errors *= math.sqrt(spare / (spare - count))
+    elif policy.relative and not isinstance(policy, StatusQuo):
+        doubt = f"the policy is defined by a model whose {count:,} coefficients are too many"
+    if cases.unit is not None:
+        errors = np.array([np.bincount(cases.unit, each) for each in errors])
+    return Means(estimates, errors, worth, doubt)
+
+
+def _doubt(fit: Fit, cases: Cases, worth: float, deviations: FloatArray) -> str:
+    """Why the normal approximation should not be trusted here, if it should not."""
+    study, weighting = fit.study, fit.weighting
+    if overfitted(fit):
+        return "the error of a scikit-learn behaviour model is unknown (behavior=None has one)"
+    if weighting.misfit is not None and weighting.misfit.failed:
+        return "the log contradicts the given behaviour policy"
+    if worth < _FEWEST:
+        noun = "rows" if cases.unit is None else "clusters"
+        return f"the log is worth only {number(worth, scale=100)} {noun} for this policy"
+    unseen = _unseen(fit, cases)
+    if unseen * math.sqrt(worth) > _MOST_UNSEEN:
+        return f"{percent(unseen)} of the policy goes to actions that the log seldom or never tried"
+    try:
+        check_mean_weight(study, weighting.plain, [Cap(1.0, complete=True)])
+    except OverlapError:
+        return "the weights average below 1, so the logger never did some of what the policy does"
+    if effective_size(deviations) < _FEWEST:
+        return "the rewards that follow the policy vary in only a few rows"
+    return ""
+
+
+def _unseen(fit: Fit, cases: Cases) -> float:
+    """The target's mass that a log of this size meets too seldom to average over.
+
+    It comes from the policies. The weights seen cannot tell: the logs that mislead are the very
+    ones that happen to lack the large weights.
+    """
+    rows, ratios = np.flatnonzero(cases.chosen), fit.weighting.ratios
+    cap = len(rows) / _FEWEST
+    if ratios.opaque:
+        return float(np.maximum(ratios.weight[rows] - cap, 0).mean())
+    excess = float(ratios.take(rows[thinned(len(rows), 200_000)]).excess([cap]).mean())
+    # A smooth model gives some chance to actions that were never tried.
+    smoothed = fit.weighting.plain.trusted is None and cases.chosen.all()
+    return max(excess, locate_hole(fit.study, fit.weighting.plain).mass if smoothed else 0)

@@ -1,0 +1,93 @@
+"""What the analyses that make several fits share: a row for each fit, and a picture of them."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.diagnostics.tables import glance
+from pacopp_stats.errors import PacoppWarning
+from pacopp_stats.model import Fit
+from pacopp_stats.reporting.canvas import BLUE, GREY, axes, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+T = TypeVar("T")
+
+LIMITS = ("lower", "upper", "width")
+# The row of a fit that was refused.
+NO_LIMITS = {
+    **dict.fromkeys((*LIMITS, "threshold", "effective_size"), math.nan),
+    "informative": False,
+}
+
+
+def limits_record(fit: Fit) -> dict[str, Any]:
+    """The median limits and width over the log's contexts, and what they rest on."""
+    found = glance(fit).rename(columns=lambda name: name.removeprefix("median_"))
+    return {name: found[name].item() for name in NO_LIMITS}
+
+
+def shown_limits(side: str) -> list[str]:
+    """The columns worth printing: an open side says nothing, and nor does its width."""
+    return list(LIMITS) if side == "both" else [side]
+
+
+def whole_risk(fit: Fit) -> float:
+    """The delta that all of a fit's groups share. In a comparison it is that policy's part."""
+    share = round(fit.options.delta / fit.delta / len(fit.calibrations))
+    return fit.options.delta / share
+
+
+def progress(items: Sequence[T], description: str) -> Iterable[T]:
+    """The items, with a progress bar once they have taken a while."""
+    from tqdm import tqdm
+
+    return tqdm(items, description, delay=3, leave=False)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Hold back our own warnings. Their texts are in the list once the block ends."""
+    texts: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PacoppWarning)
+        yield texts
+    for each in caught:
+        if issubclass(each.category, PacoppWarning):
+            texts.append(str(each.message))
+        else:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+
+def sentence(message: str) -> str:
+    """An error's message as a sentence, unless it begins with a name."""
+    return "T" + message[1:] if message.startswith("the ") else message
+
+
+def draw_ranges(
+    ax: "Axes | None", labels: Iterable[object], ends: pd.DataFrame, label: str
+) -> "Axes":
+    """A bar between each row's two ends, top down. An infinite end is an arrow at the edge."""
+    ax, values = axes(ax), ends.to_numpy(float)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (-1, 1)
+    room = 0.15 * ((high - low) or abs(high) or 1)
+    places, drawn = np.arange(len(values)), values.clip(low - room, high + room)
+    ax.hlines(places, *drawn.T, color=BLUE, linewidth=2, label=label)
+    for marker, chosen in (
+        ("|", np.isfinite(values)),
+        ("<", np.isneginf(values)),
+        (">", np.isposinf(values)),
+    ):
+        ax.plot(drawn[chosen], chosen.nonzero()[0], marker, color=BLUE, markeredgewidth=2)
+    for place in places[np.isnan(values).all(axis=1)]:
+        ax.text(0.02, place, "none", color=GREY, va="center", transform=ax.get_yaxis_transform())
+    ax.set_yticks(places, [plain(each) for each in labels])
+    ax.set_ylim(len(values) - 0.5, -0.5)
+    return ax

@@ -1,0 +1,91 @@
+"""What each analysis is given, and the one table of fits for which it has no meaning."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.design import as_frame, is_partitioned
+from pacopp_stats.errors import DataError, PacoppError
+from pacopp_stats.model import Fit
+from pacopp_stats.options import Options, one_of
+from pacopp_stats.policies import Tilt
+from pacopp_stats.result import PacoppResult
+
+_IN_MEMORY = "Call .compute() on the frame, or on a .sample() of it, and use that."
+
+
+def checked_fit(result: object, analysis: str) -> Fit:
+    """The fit inside a result, if this analysis has a meaning for it."""
+    if not isinstance(result, PacoppResult):
+        raise PacoppError(
+            f"{analysis}() was given a {type(result).__name__}, but needs a fit with its log. Pass "
+            "what pacopp() returns, or one of a comparison's .fits."
+        )
+    fit = result._fit
+    study, options = fit.study, fit.options
+    if study.partitioned:
+        raise DataError(
+            f"{analysis}() needs every row in memory, and this fit was made on a Dask frame. "
+            + _IN_MEMORY
+        )
+    unrecorded = fit.tally.rows["unrewarded"] > 0 and study.recording is None
+    table = [
+        (
+            ("stability", "sensitivity", "policy_value", "reward_distribution"),
+            fit.weighting.gamma > 1,
+            f"does not allow for the hidden confounding (gamma={fit.weighting.gamma:g}) that this "
+            "fit does. Pass the original fit.",
+        ),
+        (
+            ("stability",),
+            options.masked,
+            "draws new splits, but this fit's calibration mask fixes the split. Fit with a share, "
+            "such as calibration=0.5.",
+        ),
+        (
+            ("sensitivity",),
+            options.method.rejects,
+            f"changes the terms of the weighted test, which method={options.method.name!r} does "
+            "not use. Fit with method='weighted'.",
+        ),
+        (
+            ("sensitivity",),
+            not study.rows.labels,
+            f"bounds the odds of an action, but {study.rows.action.name!r} is a continuous dose, "
+            "which has none. Bin the dose into a few actions.",
+        ),
+        (
+            ("sensitivity",),
+            any(isinstance(part, Tilt) for part in fit.weighting.policy.walk()),
+            "doubts the logged odds, and Tilt is defined by them, so the target itself would "
+            "change. Give a policy that does not depend on them, such as Always or Where.",
+        ),
+        (
+            ("policy_value",),
+            unrecorded and not np.isfinite(options.reward_range).any(),
+            "has nothing to go by: missing='miss' assumes nothing of the missing rewards, so the "
+            "mean could be anything. Fit with a reward_range, or with missing='reweight'.",
+        ),
+    ]
+    for analyses, refused, message in table:
+        if refused and analysis in analyses:
+            raise PacoppError(f"{analysis}() {message}")
+    return fit
+
+
+def checked_frame(data: object, analysis: str) -> pd.DataFrame:
+    """The data as a frame, unless reading it would compute a Dask graph."""
+    if is_partitioned(data):
+        raise DataError(
+            f"{analysis}() needs every row in memory, and was given a Dask frame. {_IN_MEMORY}"
+        )
+    return as_frame(data)
+
+
+def checked_options(options: dict[str, Any]) -> Options:
+    """The keyword arguments of `pacopp`."""
+    for name in options:
+        one_of("option", name, inspect.signature(Options.check).parameters)
+    return Options.check(**options)

@@ -1,0 +1,78 @@
+"""The linear reward model of the doubly robust estimate, fitted on each half for the other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pacopp_stats.actions import Actions, Categorical
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, take_rows
+from pacopp_stats.model import Study
+from pacopp_stats.models.inputs import thinned
+from pacopp_stats.units import members
+from pacopp_stats.whitening import whitening
+
+_FITTED_ROWS = 200_000
+# In rows. It settles what an action's own rows cannot, and is lost among a few dozen.
+_RIDGE = 1.0
+_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(7)
+
+
+@dataclass(frozen=True, eq=False)
+class RewardModel:
+    """Linear in the contexts for each action, or for each of the powers 0, 1 and 2 of a dose."""
+
+    parts: Matrix  # actions or powers, by rows
+    taken: FloatArray  # the prediction at each row's own action
+    origin: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, study: Study, *, reads_action: bool = True) -> "RewardModel":
+        rows, calibrating = study.rows, study.split.calibrating
+        action, count = rows.action.values, len(rows.labels)
+        if not reads_action:
+            action, count = np.zeros(len(rows), dtype=int), 1
+        origin, scale = (0.0, 1.0) if count else (action.mean(), action.std() or 1.0)
+        powers = ((action - origin) / scale) ** np.arange(0.0 if count else 3.0)[:, None]
+        parts = np.zeros((count or 3, len(rows)))
+        for half in (calibrating, ~calibrating):
+            other = np.flatnonzero(~half & ~np.isnan(rows.reward))
+            if not len(other := other[thinned(len(other), _FITTED_ROWS)]):
+                continue
+            x, reward = take_rows(rows.x, other), rows.reward[other]
+            change = whitening(x)
+            if count:
+                slopes = _by_action(x @ change, reward, action[other], count)
+            else:
+                slopes = _by_power(x @ change, reward, powers[:, other])
+            np.copyto(parts, slopes @ change.T @ rows.x.T, where=half)
+        taken = parts[action, np.arange(len(rows))] if count else (parts * powers).sum(axis=0)
+        return cls(parts, taken, origin, scale)
+
+    def under(self, target: Actions) -> FloatArray:
+        """Each row's predicted reward under a target."""
+        if isinstance(target, Categorical):
+            return (self.parts * target.chances).sum(axis=0)
+        doses = (target.quantile(special.ndtr(_NODES)[:, None]) - self.origin) / self.scale
+        mean, square = (_MASSES @ each / _MASSES.sum() for each in (doses, doses**2))
+        return self.parts[0] + self.parts[1] * mean + self.parts[2] * square
+
+
+def _ridge(x: Matrix, y: FloatArray) -> FloatArray:
+    return np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T @ y).astype(float)
+
+
+def _by_action(white: Matrix, reward: FloatArray, action: IntArray, count: int) -> Matrix:
+    """Each action's slopes, shrunk towards those of all."""
+    shared = reward @ white / len(reward)
+    left = reward - white @ shared
+    return shared + np.array([_ridge(white[own], left[own]) for own in members(action, count)])
+
+
+def _by_power(white: Matrix, reward: FloatArray, powers: Matrix) -> Matrix:
+    shared = reward @ white / len(reward)
+    columns = np.hstack([white * power[:, None] for power in powers])
+    slopes = _ridge(columns, reward - white @ shared).reshape(len(powers), -1)
+    slopes[0] += shared
+    return slopes

@@ -1,0 +1,164 @@
+"""How much the limits depend on the split."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.analyses.refits import (
+    NO_LIMITS,
+    draw_ranges,
+    held_warnings,
+    limits_record,
+    progress,
+    sentence,
+    shown_limits,
+    whole_risk,
+)
+from pacopp_stats.analyses.refusals import checked_fit
+from pacopp_stats.errors import PacoppError, counted
+from pacopp_stats.model import Fit
+from pacopp_stats.models.inputs import thinned
+from pacopp_stats.options import as_seed
+from pacopp_stats.reporting.canvas import GREY, plain
+from pacopp_stats.reporting.document import Document, Note, Printable, Table
+from pacopp_stats.reporting.numbers import number
+from pacopp_stats.reporting.summary import scenario
+from pacopp_stats.result import PacoppResult
+from pacopp_stats.stages import conclude, prepare, train, weigh_target
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_FOLLOWED_CASES = 2_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability(Printable):
+    """The limits that other splits of the same log give.
+
+    Attributes
+    ----------
+    movement : float
+        The range of one case's limit over the informative splits, as a median over cases.
+    """
+
+    movement: float
+    _splits: pd.DataFrame
+    _own: pd.Series
+    _side: str
+    _reward: str
+    _scenario: str
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per `seed`: the median limits and width, and the `problem` if it was refused."""
+        return self._splits.copy()
+
+    def summary(self) -> Document:
+        """The spread of the typical limits."""
+        splits, shown = self._splits, shown_limits(self._side)
+        spread = splits[shown].quantile([0, 0.5, 1], interpolation="lower").T
+        spread.columns = ["Least", "Median", "Most"]
+        spread.insert(0, "Typical", [name.capitalize() for name in shown])
+        spread["This fit"] = self._own[shown].astype(float)
+        refused = splits[splits["problem"] != ""]
+        notes = []
+        if np.isfinite(self.movement):
+            moves = (
+                f"One case's limit typically has a range of {number(self.movement)} over splits."
+            )
+            notes.append(Note(moves))
+        if short := int((~splits["informative"]).sum()) - len(refused):
+            text = f"In {counted(short, 'split')}, some or all limits were the whole range."
+            notes.append(Note(text, alert=True))
+        for seed, problem in refused[["seed", "problem"]].head(1).to_numpy():
+            text = f"The fit was refused in {counted(len(refused), 'split')}. With seed {seed}: "
+            notes.append(Note(text + sentence(problem), alert=True))
+        caution = Note(
+            "The promise holds for a split chosen before its limits are seen. Choosing the best "
+            "of these voids it."
+        )
+        title = f"Limits for {self._reward} {self._scenario}, over {counted(len(splits), 'split')}"
+        return Document(title, (Table("spread", spread), *notes, caution))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each split's typical limits, against the fit's own."""
+        splits, ends = self._splits, ["lower", "upper"]
+        ax = draw_ranges(ax, splits["seed"], splits[ends], "typical limits")
+        for end in filter(np.isfinite, self._own[ends]):
+            ax.axvline(end, color=GREY, linestyle="--", linewidth=1)
+        ax.set(xlabel=plain(self._reward), ylabel="seed")
+        ax.set_title("Typical limits for each split (dashed: this fit)")
+        return ax
+
+
+def stability(fit: PacoppResult, seeds: int | Iterable[int] = 20) -> Stability:
+    """Repeat a fit on other splits, to see how much its limits owe to chance.
+
+    Choosing the best of these splits voids the promise.
+
+    Parameters
+    ----------
+    fit : PacoppResult
+    seeds : int or iterable of int
+        How many seeds to try, counting up from the fit's own; or the seeds themselves.
+
+    Returns
+    -------
+    Stability
+
+    Examples
+    --------
+    >>> from pacopp_stats import pacopp, simulate
+    >>> from pacopp_stats.analyses import stability
+    >>> log = simulate("trial")
+    >>> fit = pacopp(log.formula, log.data, log.policy, behavior=log.behavior)
+    >>> stability(fit, seeds=3).tidy()["seed"].tolist()
+    [0, 1, 2]
+    """
+    own = checked_fit(fit, "stability")
+    rows = own.study.rows
+    cases = rows.source.take(rows.columns.position[thinned(len(rows), _FOLLOWED_CASES)])
+    sides = ["lower", "upper"] if own.options.side == "both" else [own.options.side]
+    records, limits = [], []
+    for seed in progress(_checked_seeds(seeds, own.options.seed), "splits"):
+        try:
+            with held_warnings():
+                refit = _refit(own, seed)
+                record = limits_record(refit)
+                if record["informative"]:
+                    limits.append(refit.predictor.predict(cases)[sides].to_numpy())
+            records.append({"seed": seed, **record, "problem": ""})
+        except PacoppError as error:
+            records.append({"seed": seed, **NO_LIMITS, "problem": str(error)})
+    movement = float(np.median(np.ptp(limits, axis=0))) if len(limits) > 1 else np.nan
+    return Stability(
+        movement,
+        pd.DataFrame(records),
+        pd.Series(limits_record(own)),
+        own.options.side,
+        own.study.reader.reward_name,
+        scenario(own.weighting.policy, rows.action.name),
+    )
+
+
+def _refit(fit: Fit, seed: int) -> Fit:
+    request = replace(fit.study.request, options=replace(fit.options, seed=seed))
+    study = prepare(request, fit.study.rows.source)
+    weighting = weigh_target(study, fit.weighting.policy)
+    return conclude(study, weighting, train(study, weighting), whole_risk(fit))
+
+
+def _checked_seeds(seeds: object, first: int) -> list[int]:
+    if isinstance(seeds, Integral):
+        seeds = range(first, first + int(seeds))
+    listed = [as_seed(seed) for seed in seeds] if isinstance(seeds, Iterable) else []
+    if len(set(listed)) < 2:
+        raise PacoppError(
+            "seeds gives fewer than two splits, so there is no spread to see. Give a count such "
+            "as 20, or a list of different seeds."
+        )
+    return listed

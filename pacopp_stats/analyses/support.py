@@ -1,0 +1,287 @@
+"""Whether a log can speak for a policy, judged before any reward is read."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.analyses.refits import held_warnings, sentence
+from pacopp_stats.analyses.refusals import checked_frame, checked_options
+from pacopp_stats.arrays import FloatArray, Matrix
+from pacopp_stats.behavior import reweigh, weigh
+from pacopp_stats.design import caller_scope
+from pacopp_stats.diagnostics.tables import balance_table, weight_table
+from pacopp_stats.errors import OverlapError
+from pacopp_stats.learners import Band
+from pacopp_stats.methods import Scored
+from pacopp_stats.model import ScoredGroup, Scorer, Study, Weighting
+from pacopp_stats.models import describe_rows, regions
+from pacopp_stats.models.inputs import take_contexts, thinned
+from pacopp_stats.policies import Policy, as_policy
+from pacopp_stats.predictor import Finish
+from pacopp_stats.reporting.canvas import BLUE, GREY, axes, plain
+from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
+from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.reporting.summary import scenario
+from pacopp_stats.stages import prepare, trace, weigh_target
+from pacopp_stats.stages.checks import locate_hole, refuse_hole
+from pacopp_stats.stages.conclude import Counts, calibrate_group, score_groups, tally_study, totals
+from pacopp_stats.stages.reach import smallest_epsilon
+from pacopp_stats.stages.weigh import choose_caps
+from pacopp_stats.units import effective_size
+from pacopp_stats.weights import Cap, Ratios
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The log is thin for whatever the target does this many times as often as the logger.
+_THIN = 10.0
+_DESCRIBED_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Overlap(Printable):
+    """How far a log can speak for a policy.
+
+    Attributes
+    ----------
+    supported : bool
+        Whether `pacopp` would give finite limits with these options.
+    smallest_epsilon : float
+        About the least epsilon that gives finite limits; 1 if none does.
+    untried : float
+        The share of the policy that goes to actions never tried in like cases.
+    problems : tuple of str
+        What `pacopp` would refuse, or warn of.
+    regions : DataFrame
+        Each level or tenth of each context, thinnest first: its `rows`, their `effective_size`,
+        and the share of the policy there that is `thin`, which is its excess over a cap of 10.
+    weights, balance : DataFrame
+        As in a fit's diagnostics.
+    """
+
+    supported: bool
+    smallest_epsilon: float
+    untried: float
+    problems: tuple[str, ...]
+    regions: pd.DataFrame
+    weights: pd.DataFrame
+    balance: pd.DataFrame
+    _groups: pd.DataFrame
+    _title: str
+    _findings: Fields
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per group: calibration's size, effective_size, cap, excess and smallest_epsilon."""
+        return self._groups.copy()
+
+    def summary(self) -> Document:
+        """The verdict, the thinnest regions and the least balanced contexts."""
+        thinnest = self.regions.head(5).round({"effective_size": 0})
+        thinnest["thin"] = thinnest["thin"].map(percent, na_action="ignore")
+        thinnest.columns = ["Where", "Rows", "Worth", "Thin"]
+        balance = self.balance.sort_values("before", key=abs, ascending=False).head(10)
+        groups = self._groups.filter(["group", "size", "effective_size", "smallest_epsilon"])
+        headers = {"effective_size": "worth", "smallest_epsilon": "smallest epsilon"}
+        groups = groups.rename(columns=headers).rename(columns=str.capitalize)
+        blocks: tuple[Block, ...] = (
+            self._findings,
+            *(Note(sentence(problem), alert=True) for problem in self.problems),
+            *([Table("groups", groups.astype({"Group": str}))] if "Group" in groups else []),
+            Table("regions", thinnest.dropna(axis="columns"), "Where a row is worth least"),
+            Table(
+                "balance",
+                balance.round(2).rename(columns=str.capitalize),
+                "Largest gaps from the whole log in SD, before and after weighting",
+            ),
+        )
+        return Document(self._title, blocks)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """What 100 rows are worth in the thinnest regions, and in the whole log."""
+        ax, shown, whole = axes(ax), self.regions.head(15), self.weights.iloc[0]
+        places = np.arange(len(shown))
+        ax.barh(places, 100 * shown["effective_size"] / shown["rows"], color=BLUE)
+        ax.set_yticks(places, [plain(where) for where in shown["region"]])
+        ax.yaxis.set_inverted(True)
+        ax.axvline(100 * whole["effective_size"] / whole["rows"], color=GREY, linestyle="--")
+        ax.set_xlim(left=0)
+        ax.set_xlabel("effective size of 100 rows (dashed: the whole log)")
+        ax.set_title("Where the log is thinnest")
+        return ax
+
+
+def overlap(
+    formula: str, data: Any, policy: Any, *, behavior: Any = None, **options: Any
+) -> Overlap:
+    """Judge whether a log can speak for a policy, before anyone sees a reward.
+
+    A design that `pacopp` would refuse for want of overlap is reported, not raised.
+
+    Parameters
+    ----------
+    formula : str
+        ``"~ contexts | action"``. If it names a reward, only its gaps have any effect.
+    data, policy, behavior, **options
+        As in `pacopp`.
+
+    Returns
+    -------
+    Overlap
+
+    Examples
+    --------
+    >>> from pacopp_stats import simulate
+    >>> from pacopp_stats.analyses import overlap
+    >>> log = simulate("trial")
+    >>> overlap("~ s | a", log.data, log.policy, behavior=log.behavior).supported
+    True
+    """
+    frame, target = checked_frame(data, "overlap"), as_policy(policy)
+    checked = checked_options({"behavior": behavior, **options})
+    scope = caller_scope([formula, behavior], depth=1)
+    study = prepare(trace(formula, frame, [target], checked, scope, needs_reward=False), frame)
+    with held_warnings() as warned:
+        weighting, refusal = _weigh(study, target)
+    hole = locate_hole(study, weighting.plain)
+    groups = pd.DataFrame(_groups(study, weighting))
+    shortfalls = [text for text in groups.pop("shortfall") if text]
+    if shortfalls and not refusal:
+        try:
+            refuse_hole(study, hole)
+        except OverlapError as error:
+            refusal = str(error)
+    supported, reach = not (refusal or shortfalls), float(groups["smallest_epsilon"].max())
+    tally = tally_study(study, weighting, study.split.calibrating)
+    weights = weight_table(study, tally)
+    table, thin = _thin_places(study, weighting.ratios)
+    verdict = "supports" if supported else "does not support"
+    findings = {
+        "Verdict": f"The log {verdict} epsilon = {checked.epsilon:g}, delta = {checked.delta:g}.",
+        "Within reach": f"epsilon from about {reach:g}, with limits that are wide near there"
+        if reach < 1 and not refusal
+        else "",
+        "Effective size": f"{tally.used:,} rows are worth {weights['effective_size'][0]:,.0f}; "
+        f"top weight {number(weights['top_weight'][0])}",
+        "Excess": _excess(groups, weighting.ratios),
+        "Thin": thin,
+        "Never tried": hole.where and f"{hole.where}: {percent(hole.mass)} of the policy",
+    }
+    return Overlap(
+        supported,
+        reach,
+        hole.mass,
+        (refusal,) if refusal else (*warned, *shortfalls[:1]),
+        table,
+        weights,
+        balance_table(study, tally),
+        groups,
+        f"Overlap {scenario(target, study.rows.action.name)}",
+        Fields("finding", tuple(item for item in findings.items() if item[1])),
+    )
+
+
+def _weigh(study: Study, policy: Policy) -> tuple[Weighting, str]:
+    """The weights, even where a fit would refuse them, and why it would."""
+    try:
+        return weigh_target(study, policy), ""
+    except OverlapError as error:
+        plain = weigh(policy, study.logger, study.rows)
+        ratios = reweigh(plain, study.recording, study.rows)
+        caps = choose_caps(study, ratios)
+        return Weighting(policy, plain, ratios, caps, math.inf, None), str(error)
+
+
+@dataclass(frozen=True)
+class _Everything:
+    """A band that misses no reward: the best that any learner could do."""
+
+    def score(self, x: Matrix, y: FloatArray) -> FloatArray:
+        return np.zeros(len(y))
+
+
+def _best_case(study: Study, weighting: Weighting) -> list[tuple[ScoredGroup, Scored]]:
+    """Each group's calibration rows, and those of them that the method keeps."""
+    options = study.options
+    scorer = Scorer(cast(Band, _Everything()), Finish(False, 0.0, *options.reward_range))
+    groups = score_groups(study, weighting, scorer, options.rng("calibration rows kept"))
+    return [(each, each.sample if options.method.rejects else each.everyone) for each in groups]
+
+
+def _groups(study: Study, weighting: Weighting) -> Iterator[dict[str, object]]:
+    options, labels = study.options, study.split.groups
+    cases, reaches = _best_case(study, weighting), _reaches(study, weighting)
+    for label, cap, reach, (group, kept) in zip(
+        labels, weighting.caps, reaches, cases, strict=True
+    ):
+        evidence = kept.evidence(options.epsilon)
+        counts = Counts(evidence, evidence, kept.weights.credit, totals(kept))
+        found = calibrate_group(counts, group, cap, options, options.delta / len(labels))
+        where = "" if options.by is None else f"Where {options.by} is {label!r}: "
+        yield {
+            **({} if options.by is None else {"group": label}),
+            "size": found.size,
+            "effective_size": found.effective_size,
+            "cap": cap.value,
+            "excess": found.excess,
+            "smallest_epsilon": reach,
+            "shortfall": found.shortfall and where + found.shortfall,
+        }
+
+
+def _reaches(study: Study, weighting: Weighting) -> list[float]:
+    """Each group's least epsilon, under the caps that a fit at the largest of them would choose."""
+    options = study.options
+
+    def under(caps: tuple[Cap, ...]) -> list[float]:
+        kept = [rows for _, rows in _best_case(study, replace(weighting, caps=caps))]
+        if not options.method.pac:
+            return [1 / (int(np.isfinite(each.scores).sum()) + 1) for each in kept]
+        return [smallest_epsilon(each, options.delta / len(caps)) for each in kept]
+
+    reaches, tried = under(weighting.caps), 0.0
+    while tried < max(reaches) < 1 and not options.method.rejects:
+        tried = max(reaches)
+        request = replace(study.request, options=replace(options, epsilon=tried))
+        reaches = under(choose_caps(replace(study, request=request), weighting.ratios))
+    return [max(reach, tried) if reach == max(reaches) else reach for reach in reaches]
+
+
+def _excess(groups: pd.DataFrame, ratios: Ratios) -> str:
+    worst = groups.loc[groups["excess"].idxmax()]
+    if ratios.trusted is not None and worst["excess"]:
+        return "none is given up to the cap, as these chances need no model"
+    if not worst["excess"]:
+        return "none was seen" if ratios.opaque else "none"
+    return (
+        f"{percent(worst['excess'])} of the policy is above the cap of {number(worst['cap'])}, "
+        "and counts as missed"
+    )
+
+
+def _thin_places(study: Study, ratios: Ratios) -> tuple[pd.DataFrame, str]:
+    """A row for each region, and the thin part of the policy in words."""
+    rows = thinned(len(ratios), _DESCRIBED_ROWS)
+    contexts, some = take_contexts(study.features.contexts(study.rows), rows), ratios.take(rows)
+    thin = np.full(len(some), np.nan) if some.opaque else some.excess([_THIN])[0]
+    scale = len(ratios) / len(some)
+    records = [
+        (
+            words,
+            round(scale * held.sum()),
+            scale * effective_size(some.weight[held]),
+            thin[held].mean(),
+        )
+        for words, held in regions(contexts)
+    ]
+    table = pd.DataFrame(records, columns=["region", "rows", "effective_size", "thin"])
+    order = np.argsort((table["effective_size"] / table["rows"]).to_numpy(float), kind="stable")
+    words = ""
+    if thin.mean() >= 0.001:
+        rule = describe_rows(contexts, thin > thin.max() / 2)
+        words = f"{percent(thin.mean())} of the policy is beyond a weight of {_THIN:g}"
+        words += rule and f", most of all where {rule}"
+    return table.take(order).reset_index(drop=True), words
