@@ -62,9 +62,10 @@ def as_behavior(given: object) -> object:
     estimator = hasattr(given, "fit") and not isinstance(given, type)
     if given is None or isinstance(given, str | Policy | Strata | BestOf) or estimator:
         return given
+    shown = f"a {type(given).__name__}" if pd.api.types.is_list_like(given) else repr(given)
     raise BehaviorError(
-        f"behavior={given!r:.60} does not say how the actions were chosen. Give a policy such as "
-        "Discrete(...) or Gaussian(...), Logged(column), Strata(column), terms such as "
+        f"behavior is {shown:.60}, which does not say how the actions were chosen. Give a policy "
+        "such as Discrete(...) or Gaussian(...), Logged(column), Strata(column), terms such as "
         "'age + site', a scikit-learn estimator, or None to have a model chosen."
     )
 

@@ -109,7 +109,7 @@ class Continuous(Policy):
         def plain(parameter: Any) -> Any:
             role = "a parameter of Continuous's distribution"
             if np.ndim(parameter):
-                parameter = in_order(parameter, rows.visible.index, role)
+                parameter = in_order(parameter, rows.visible.index, role, computed=callable(given))
             return as_floats(parameter, role)
 
         named = {name: plain(value) for name, value in frozen.kwds.items()}

@@ -186,17 +186,6 @@ class Discrete(Policy):
     def _table(self, rows: Rows) -> pd.DataFrame | Mapping[object, Any]:
         given, index = self.probabilities, rows.source.index
         if isinstance(given, pd.DataFrame):
-            numbered = given.index.equals(pd.RangeIndex(len(index)))
-            if (
-                numbered
-                and not index.equals(given.index)
-                and index.sort_values().equals(given.index)
-            ):
-                raise PolicyError(
-                    "the log's rows are out of order and the table of probabilities is numbered "
-                    "0, 1, 2, ..., so they could be matched by position or by label. Give the "
-                    "table the log's index."
-                )
             return in_order(given, index, "the table of probabilities").take(rows.columns.position)
         if hasattr(given, "predict_proba"):
             return pd.DataFrame(_predict(given, "predict_proba", rows), columns=given.classes_)
@@ -206,7 +195,7 @@ class Discrete(Policy):
                 f"Discrete's function returned a {type(table).__name__}, which does not name the "
                 "actions. Return a data frame with a column for each action."
             )
-        return in_order(table, rows.visible.index, "Discrete's function")
+        return in_order(table, rows.visible.index, "Discrete's function", computed=True)
 
     def _chances(self, rows: Rows) -> list[tuple[object, FloatArray]]:
         if isinstance(self.probabilities, dict):
