@@ -107,6 +107,9 @@ def choose_cap(
             return caps[training.trusted is None]
         # The first assumes less, so it need not be the cheaper as long as it is cheap.
         assuming_less, assuming_more = _prices(caps, training, unit, size, epsilon)
+        # But past half of epsilon it often ends in no limits at all, where the second would not.
+        if 3 * caps[1].bound < epsilon * size:
+            assuming_more = min(assuming_more, epsilon / 2)
         return caps[int(assuming_less > max(epsilon / 3, assuming_more))]
     caps = candidate_caps(training, top=size)
     # Weights of 0 or b, as in a trial, keep the exact binomial rule.

@@ -13,6 +13,8 @@ from pacopp_stats.arrays import FloatArray, Selection, blocks
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # Far beyond any useful weight, and small enough to square and sum.
 _LOG_LARGEST = 230.0
+# No log is large enough to calibrate on such a bound, and claiming it would hide a lack of overlap.
+_USELESS_BOUND = 1e7
 
 
 def density_ratio(log_target: FloatArray, log_logger: FloatArray) -> FloatArray:
@@ -154,4 +156,4 @@ def policy_ceiling(target: Actions | None, logger: Density | None) -> float | No
         bound = _gaussian_supremum(target, logger) if fixed else np.inf
     else:
         return None
-    return float(bound) if np.isfinite(bound) else None
+    return float(bound) if bound < _USELESS_BOUND else None
