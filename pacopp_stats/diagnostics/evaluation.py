@@ -5,10 +5,11 @@ import pandas as pd
 from scipy import special
 
 from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
-from pacopp_stats.behavior import Stratified, reweigh, stated_policies, weigh
+from pacopp_stats.behavior import Recording, Stratified, reweigh, stated_policies, weigh
 from pacopp_stats.design import as_frame, evaluate_reward, read_columns
 from pacopp_stats.errors import DataError, PolicyError
 from pacopp_stats.model import Fit
+from pacopp_stats.models import Sample
 from pacopp_stats.options import column_name
 from pacopp_stats.predictor import covers, hull, widths
 from pacopp_stats.rows import level_codes
@@ -105,14 +106,16 @@ def _off_policy(
             "the probabilities in columns and name them, or give a function of the frame."
         )
     rows, logger = study.reader.read(frame), study.logger
-    if not len(rows):
-        return rows.columns.position, rows.reward, rows.reward, rows.reward
+    if np.isnan(rows.reward).all():
+        return rows.columns.position[:0], rows.reward, rows.reward, rows.reward
     if isinstance(logger, Stratified):
         logger = Stratified.count(logger.columns, rows)
     plain = weigh(policy, logger, rows)
-    weight = reweigh(plain, study.recording, rows).weight
-    if study.options.missing != "miss":
-        weight = np.where(np.isnan(rows.reward), 0, weight)
+    # The new log has gaps of its own, or none, whatever the old one had.
+    recording = None
+    if study.options.missing == "reweight" and np.isnan(rows.reward).any():
+        recording = Recording.fit(rows, study.features, Sample(np.arange(len(rows))))
+    weight = reweigh(plain, recording, rows).weight
     bounded = plain.opaque or plain.ceiling is not None
     unreached = np.zeros(len(rows)) if bounded else plain.excess([float(len(rows))])[0]
     return rows.columns.position, rows.reward, weight, unreached
