@@ -132,6 +132,9 @@ def _predictor(saved: dict[str, Any]) -> Predictor:
     by, groups = saved["by"], (None,)
     if unknown := {*design.columns, *([] if by is None else [by])} - set(schema.kinds):
         raise ValueError(f"it does not say how to read {listing(unknown)}")
+    levels = [*map(schema.levels, schema.kinds), *(f.levels for f in design.factors.values())]
+    if not pd.api.types.is_hashable(tuple(levels)):
+        raise ValueError("a level is not a label")
     if by is not None:
         dated = schema.kinds[by].holds == "dates"
         groups = tuple(pd.Timestamp(group) if dated else group for group in saved["groups"])

@@ -231,6 +231,7 @@ def test_a_cut_foreign_or_newer_file_is_refused(path, content, message):
         (["columns"], {}),
         (["columns", "income", "holds"], "code"),
         (["design", "names"], ["Intercept"]),
+        (["design", "factors", 0, "levels", 0], []),
         (["summary"], []),
     ],
     ids=str,

@@ -26,8 +26,10 @@ def methods_paragraph(fit: Fit) -> str:
 
 
 def _aim(fit: Fit) -> Iterator[str]:
+    side = fit.options.side
+    limits = f"prediction {limit_name(fit)}s" if side == "both" else f"{side} prediction limits"
     yield (
-        f"We computed prediction {limit_name(fit)}s for {fit.study.reader.reward_name} under a "
+        f"We computed {limits} for {fit.study.reader.reward_name} under a "
         f"target policy for {fit.study.rows.action.name} ({fit.weighting.policy}) by off-policy "
         f"split conformal prediction, with pacopp-stats {metadata.version('pacopp-stats')}."
     )
@@ -61,12 +63,20 @@ def _weights(fit: Fit) -> Iterator[str]:
             f"Each row was weighted by the ratio of the {chance} of its {action} under the target "
             f"to that under the behaviour policy ({logger.describe(action)})."
         )
+    if (misfit := fit.weighting.misfit) is not None and misfit.failed:
+        yield f"A check found that this account of {action} does not fit the log: {misfit.where}."
     if fit.options.method.rejects:
         one = "" if fit.options.cluster is None else f", at most one per {fit.options.cluster}"
         kept = sum(each.size for each in fit.calibrations)
         yield (
             "Rows were then kept with probability proportional to their weight (rejection "
             f"sampling), which left {kept:,} for calibration{one}."
+        )
+    elif caps := [cap.value for cap in fit.weighting.caps if cap.value and not cap.complete]:
+        at = number(caps[0]) if fit.options.by is None else "a value for each group"
+        yield (
+            f"For the test below, weights were capped at {at}, chosen on the training rows, and "
+            "the test allowed for the part cut off."
         )
 
 
@@ -95,8 +105,8 @@ def _threshold(fit: Fit) -> Iterator[str]:
         if not options.method.rejects:
             test = "Gaffke's test on the weighted calibration rows"
         rule = (
-            f"the smallest at which {test} rejected, at level {number(fit.delta)}, that more "
-            f"than {epsilon} of outcomes are missed"
+            f"the smallest at which {test} rejected, at level {number(fit.delta)}, the hypothesis "
+            f"that more than {epsilon} of outcomes are missed"
         )
     yield f"{use} a threshold τ, {rule}."
     if options.cluster is not None and not options.method.rejects:
@@ -105,7 +115,7 @@ def _threshold(fit: Fit) -> Iterator[str]:
         yield f"Each of the {len(fit.calibrations):,} groups of {options.by} had its own threshold."
     if (shares := len(fit.calibrations) * compared_policies(fit)) > 1 and options.method.pac:
         yield (
-            f"That level is δ = {number(options.delta)} divided among {shares:,} tests "
+            f"The level of the test is δ = {number(options.delta)} divided among {shares:,} tests "
             "(Bonferroni's correction)."
         )
     if (gamma := fit.weighting.gamma) > 1:

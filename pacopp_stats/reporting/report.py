@@ -22,7 +22,7 @@ from pacopp_stats.reporting.provenance import call, versions
 
 # The browser itself then refuses any script, and any request.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_INCHES, _DPI = (6.4, 4.4), 160
+_INCHES, _DPI = (6.4, 4.2), 160
 
 
 def report(fit: Fit, include: object) -> str:

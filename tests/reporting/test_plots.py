@@ -79,6 +79,11 @@ def test_an_outlier_is_put_on_the_edge_and_does_not_flatten_the_band(log):
     assert len(artist(ax, "Beyond").get_offsets()) == 1
 
 
+def test_large_rewards_are_labelled_in_full(log):
+    ax = drawn(pacopp("I(y * 1e6) ~ x | a", log, 1, behavior={0: 0.5, 1: 0.5}))
+    assert "2,000,000" in [label.get_text() for label in ax.get_yticklabels()]
+
+
 def test_of_many_levels_the_commonest_are_shown_and_the_axis_says_so(fits):
     assert drawn(fits("many groups")).get_xlabel() == "many (the 20 commonest of 30)"
 

@@ -145,6 +145,12 @@ def test_the_methods_paragraph_says_only_what_was_done(fits, phrase):
     assert saying == CLAIMS[phrase]
 
 
+def test_a_cap_is_stated_only_where_it_cuts(fits, log):
+    fit = pacopp("y ~ x | a", log, 1, behavior="x")
+    assert f"capped at {fit.calibration['cap'][0]:.3g}," in methods_paragraph(fit._fit)
+    assert "capped" not in methods_paragraph(fits("plain")._fit)
+
+
 def test_a_shared_risk_and_hidden_confounding_are_stated(fits):
     fit = fits("plain")._fit
     fit = replace(fit, delta=0.025, weighting=replace(fit.weighting, gamma=1.5))

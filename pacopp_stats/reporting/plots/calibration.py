@@ -82,6 +82,8 @@ def _horizontal_range(
             ends += [scores[(rates <= max(top, rates[-1])).argmax()]]
             ends += [scores[(rates <= rates[-1] + epsilon / 10).argmax()]]
     left, right = min(ends, default=0.0), max(ends, default=0.0)
+    if chosen and max(chosen) > left:  # A long tail must not squeeze the part that matters.
+        right = min(right, left + 2.5 * (max(chosen) - left))
     margin = (right - left) / 10 or max(abs(left), 1) / 2
     return left - margin, right + margin
 

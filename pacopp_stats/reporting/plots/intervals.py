@@ -17,6 +17,7 @@ from pacopp_stats.models.inputs import thinned
 from pacopp_stats.options import column_name
 from pacopp_stats.predictor import covers
 from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, heading, remark, short
+from pacopp_stats.reporting.numbers import number
 from pacopp_stats.reporting.summary import limit_name, title
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def draw_intervals(fit: Fit, ax: "Axes", context: Context) -> None:
     jitter = fit.options.rng("plot").uniform(-0.3, 0.3, len(points)) * labelled
     _draw_rewards(fit, ax, points, place[points] + jitter, (bottom, top), len(followers))
     ax.set(ylim=(bottom, top), ylabel=short(fit.study.reader.reward_name))
+    # In full, since a multiplier in the corner would lie under the legend.
+    ax.yaxis.set_major_formatter(lambda value, _: number(value, scale=(top - bottom) / 10))
     if np.isinf(fit.thresholds).all():
         remark(ax, "The log is too small for the promise,\nso the limits are the whole range.")
     heading(ax, title(fit))
