@@ -1,5 +1,6 @@
 """The frozen records that pass from one stage of a fit to the next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,7 @@ class Request:
     options: Options
     behavior: object  # the option, with any terms parsed
     roles: dict[str, Role]
+    hidden: tuple[str, ...]  # the columns that are not yet known when a new case arrives
     drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
 
     @property
@@ -113,6 +115,7 @@ class ScoredGroup:
     ratios: Ratios
     everyone: Scored
     sample: Scored
+    cap_at: Callable[[float], Cap]  # the cap that a fit with another epsilon would choose
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ class Reader:
     schema: Schema
     design: Design
     labels: tuple[object, ...] | None  # None for a dose
+    hidden: tuple[str, ...]  # the columns that no policy sees
     optional: tuple[str, ...]  # the columns in which a gap leaves the row in
     reward_range: tuple[float, float]
 
@@ -42,9 +43,8 @@ class Reader:
         else:
             reward = evaluate_reward(formula.reward, clean)
             self._refuse_outside_range(reward)
-        hidden = (formula.action, *formula.outcomes)
         x = self.design.matrix(clean)[0]
-        return Rows(frame, columns, hidden, self._action(clean[formula.action]), reward, x)
+        return Rows(frame, columns, self.hidden, self._action(clean[formula.action]), reward, x)
 
     def _action(self, column: pd.Series) -> Context:
         if self.labels is None:
@@ -52,8 +52,8 @@ class Reader:
         action = as_labels(column, self.labels)
         if (new := action.values < 0).any():
             raise DataError(
-                f"column {action.name!r} has {listing(column[new].unique().tolist())}, which the "
-                "fitted log never had, so those rows have no weight. Keep to "
+                f"column {action.name!r} has {listing(find_levels(column[new].astype(object)))}, "
+                "which the fitted log never had, so those rows have no weight. Keep to "
                 f"{listing(self.labels)}."
             )
         return action

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import meta_nonempty
 
-from pacopp_stats.behavior import Known, Stratified
+from pacopp_stats.behavior import Stratified
 from pacopp_stats.design import as_frame
 from pacopp_stats.design.frames import require_columns
 from pacopp_stats.errors import DataError, PacoppError, PolicyError
@@ -60,8 +60,7 @@ def fit_partitions(
         )
     counts = fit.tally.rows
     check_gaps(fit.tally.missing, fit.tally.used, counts["given"] - counts["blank"], options)
-    if isinstance(study.logger, Known) and not study.logger.estimated:
-        refuse_high_mean(study, report.weights.index.to_numpy(), report.weights.to_numpy(int))
+    refuse_high_mean(study, report.weights.index.to_numpy(), report.weights.to_numpy(int))
     return PartitionedResult(judge(fit), data, replace(plan, weighting=_on(plan, weighting)))
 
 

@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import FloatArray, IntArray, Selection
-from pacopp_stats.behavior import Known, Modelled, Stratified
+from pacopp_stats.arrays import Array, FloatArray, IntArray, Selection
+from pacopp_stats.behavior import Known, Modelled, Recording, Stratified
 from pacopp_stats.calibration import p_value
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import BehaviorError, OverlapError, listing, suggestion, warn
@@ -36,8 +36,10 @@ def check_untried(study: Study, plain: Ratios) -> None:
         f"{action.name!r}, so the log says nothing about the rewards of {percent(mass)} of cases. "
         f"The logged actions are {listing(labels)}."
     )
-    if isinstance(plain.untried[0], str):
-        message += suggestion(plain.untried[0], labels)
+    if isinstance(first := plain.untried[0], str):
+        message += suggestion(first, labels)
+        if first in study.rows.source.columns or set(first) & set("<=>"):
+            message += " To choose by a column or a condition, use Rule or Where."
     elif any(isinstance(label, float) for label in labels):
         message += " For a dose, use a narrow Gaussian or bin the column."
     if misspelt or mass >= study.options.epsilon or (plain.opaque and plain.trusted is None):
@@ -45,15 +47,14 @@ def check_untried(study: Study, plain: Ratios) -> None:
     warn(f"{message} Those cases count as missed, which widens the limits.")
 
 
-def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
+def check_mean_weight(study: Study, plain: Ratios, ratios: Ratios, caps: Sequence[Cap]) -> None:
     """True weights have a mean of 1, less whatever the logger never reached."""
-    logger, epsilon = study.logger, study.options.epsilon
-    if not isinstance(logger, Known) or logger.estimated:
-        return
+    epsilon = study.options.epsilon
     refuse_high_mean(study, unit_means(plain.weight, study.split.unit))
-    if not plain.opaque:
+    # Otherwise the excess accounts for what was never reached.
+    if not ratios.opaque:
         return
-    largest = max(float(plain.weight.max()), 2)
+    largest = max(float(ratios.weight.max()), 2)
     assumes_overlap = any(cap.complete for cap in caps)
     needed = 1 - epsilon * (_SLACK if assumes_overlap else 1)
     places: list[tuple[str, Selection]] = []
@@ -65,26 +66,30 @@ def check_mean_weight(study: Study, plain: Ratios, caps: Sequence[Cap]) -> None:
             if inside.any()
         ]
     # The worst region comes first, since it names the cause best.
-    places.sort(key=lambda place: plain.weight[place[1]].mean())
+    places.sort(key=lambda place: ratios.weight[place[1]].mean())
     tests = [(*place, _LEVEL / len(places)) for place in places] + [
         ("overall", slice(None), _LEVEL)
     ]
     for words, rows, level in tests:
-        weight = unit_means(plain.weight[rows], study.split.units(rows))
+        weight = unit_means(ratios.weight[rows], study.split.units(rows))
         if _clearly_negative(weight - needed, largest - needed, level):
             raise OverlapError(
                 f"the weights average {number(weight.mean())} {words}, not 1, so the logger seldom "
-                "or never did there what the policy does, or the stated chances are too large. "
-                "The log cannot speak for those cases: keep the policy to actions that were tried."
+                "or never did there what the policy does, or its reward went unrecorded, or the "
+                "stated chances are too large. The log cannot speak for those cases: keep the "
+                "policy to actions that were tried."
             )
 
 
 def refuse_high_mean(study: Study, weight: FloatArray, count: IntArray | None = None) -> None:
     most = 1 + _SLACK * study.options.epsilon
-    if isinstance(study.logger, Known) and _clearly_negative(most - weight, most, _LEVEL, count):
+    logger = study.logger
+    if not isinstance(logger, Known) or logger.estimated:
+        return
+    if _clearly_negative(most - weight, most, _LEVEL, count):
         raise BehaviorError(
             f"the weights average {number(np.average(weight, weights=count))}, but true ones "
-            f"average at most 1, so the stated chances ({study.logger.policy}) are too small and "
+            f"average at most 1, so the stated chances ({logger.policy}) are too small and "
             "the limits would be too narrow. Check that they are those of the action taken, and "
             "that no rows were filtered out by action or reward; or leave behavior out to have "
             "them estimated."
@@ -118,12 +123,15 @@ def locate_hole(study: Study, plain: Ratios) -> Hole:
 
 def refuse_hole(study: Study, hole: Hole) -> None:
     if hole.mass >= study.options.epsilon:
-        raise OverlapError(
-            f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy "
-            f"does, and the limits may miss only {percent(study.options.epsilon)}. Keep to the "
-            "logged actions there, with Where(condition, StatusQuo(), ...), or leave those cases "
-            "out."
-        )
+        raise OverlapError(hole_message(study, hole))
+
+
+def hole_message(study: Study, hole: Hole) -> str:
+    return (
+        f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy does, "
+        f"and the limits may miss only {percent(study.options.epsilon)}. Keep to the logged "
+        "actions there, with Where(condition, StatusQuo(), ...), or leave those cases out."
+    )
 
 
 def _lacking_strata(study: Study, plain: Ratios) -> str:
@@ -183,27 +191,50 @@ def misfit_message(action: str, misfit: Misfit) -> str:
     )
 
 
-def check_recording(study: Study) -> None:
-    """The same check, for the model of which rewards were recorded."""
-    if study.recording is None:
-        return
-    rows, name = study.rows, study.reader.reward_name
-    recorded = Context(name, (~np.isnan(rows.reward)).astype(int), ("missing", "recorded"))
-    chance = study.recording.chance(rows)
-    misfit = find_misfit(
+def _as_logging(
+    study: Study, recording: Recording
+) -> tuple[tuple[Context, ...], Array, Actions, Actions]:
+    """Recording a reward, seen as an action that the target always takes."""
+    rows, chance = study.rows, recording.chance(study.rows)
+    return (
         (*study.features.contexts(rows), rows.action),
-        recorded.values,
+        (~np.isnan(rows.reward)).astype(int),
         Categorical.constant(np.array([0.0, 1.0])),
         Categorical(np.array([1 - chance, chance])),
-        np.sqrt(len(rows)),
+    )
+
+
+def check_recording(study: Study) -> None:
+    """The check of a logger, for the model of which rewards were recorded."""
+    if study.recording is None:
+        return
+    name, logging = study.reader.reward_name, _as_logging(study, study.recording)
+    misfit = find_misfit(
+        *logging,
+        np.sqrt(len(study.rows)),
         epsilon=study.options.epsilon,
         training=~study.split.calibrating,
         unit=study.split.unit,
-        action=recorded,
+        action=Context(name, logging[1], ("missing", "recorded")),
     )
     if misfit.failed:
         raise BehaviorError(
             f"no model that was tried explains where {name} is missing: {misfit.where}. "
             "Reweighting could break the promise. Use missing='miss', which assumes nothing, or "
             "missing='drop'."
+        )
+
+
+def refuse_unrecorded(study: Study) -> None:
+    """Reweighting cannot make up for a region in which no reward was recorded."""
+    if study.recording is None:
+        return
+    name, logging = study.reader.reward_name, _as_logging(study, study.recording)
+    recorded = Context(name, logging[1], ("missing", "recorded"))
+    hole = find_hole(*logging, training=~study.split.calibrating, fitted=True, action=recorded)
+    if hole.mass >= study.options.epsilon:
+        raise OverlapError(
+            f"the log never has {hole.where}. That is {percent(hole.mass)} of the rows, and the "
+            f"limits may miss only {percent(study.options.epsilon)}. Leave those cases out, or use "
+            "missing='drop' for a promise about the others."
         )

@@ -13,8 +13,9 @@ from pacopp_stats.methods import Scored
 from pacopp_stats.model import Calibration, Fit, ScoredGroup, Scorer, Study, Weighting
 from pacopp_stats.options import Options
 from pacopp_stats.reporting.numbers import percent
-from pacopp_stats.stages.checks import locate_hole, refuse_hole
+from pacopp_stats.stages.checks import hole_message, locate_hole, refuse_hole, refuse_unrecorded
 from pacopp_stats.stages.reach import explain_shortfall
+from pacopp_stats.stages.weigh import cap_choosers
 from pacopp_stats.tally import Tally, tally_rows
 from pacopp_stats.units import unit_means
 from pacopp_stats.weights import Cap
@@ -57,10 +58,12 @@ def score_groups(
     study: Study, weighting: Weighting, scorer: Scorer, rng: np.random.Generator
 ) -> Iterator[ScoredGroup]:
     split = study.split
-    for cap, chosen in zip(weighting.caps, split.by_group(calibrating=True), strict=True):
+    groups, choosers = split.by_group(calibrating=True), cap_choosers(study, weighting.ratios)
+    for cap, chosen, cap_at in zip(weighting.caps, groups, choosers, strict=True):
         ratios = weighting.ratios.take(chosen)
         everyone = scorer(study.rows, chosen, ratios, cap, split.units(chosen))
-        yield ScoredGroup(ratios, everyone, everyone.thin(ratios.weight, weighting.supremum, rng))
+        sample = everyone.thin(ratios.weight, weighting.supremum, rng)
+        yield ScoredGroup(ratios, everyone, sample, cap_at)
 
 
 def totals(scored: Scored) -> FloatArray:
@@ -120,11 +123,15 @@ def judge(fit: Fit) -> Fit:
     if short := [(group, each) for group, each in pairs if each.shortfall]:
         hole = locate_hole(study, fit.weighting.plain)
         refuse_hole(study, hole)
+        refuse_unrecorded(study)
         group, first = short[0]
         where = "" if options.by is None else f" where {options.by} is {group!r}"
         also = f" The same goes for {counted(len(short) - 1, 'other group')}." if short[1:] else ""
-        untried = f" The log never tried {hole.where}." if hole.where else ""
-        warn(f"the limits are the whole reward range{where}. {first.shortfall}{also}{untried}")
+        cause = f", because {hole_message(study, hole)}" if hole.mass > options.epsilon / 2 else "."
+        untried = f" The log never tried {hole.where}." if hole.where and cause == "." else ""
+        warn(
+            f"the limits are the whole reward range{where}{cause} {first.shortfall}{also}{untried}"
+        )
     worst = max((each.miss_rate for _, each in pairs if not each.shortfall), default=0)
     if options.cluster is not None and worst > options.epsilon and not options.method.rejects:
         warn(

@@ -20,7 +20,15 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
     labels = action_labels(columns.frame[formula.action], request.policies)
     split = split_rows(columns, frame.index, options)
     design = Design.fit(formula.contexts, columns.frame, split.training)
-    reader = Reader(formula, columns.schema, design, labels, request.optional, options.reward_range)
+    reader = Reader(
+        formula,
+        columns.schema,
+        design,
+        labels,
+        request.hidden,
+        request.optional,
+        options.reward_range,
+    )
     rows = reader.rows(frame, columns)
     unrewarded = np.isnan(rows.reward)
     if unrewarded.all():

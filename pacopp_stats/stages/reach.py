@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,23 @@ def smallest_epsilon(scored: Scored, delta: float) -> float:
 
     grid = [digits / 10**power for power in range(9, 1, -1) for digits in range(10, 100)]
     place = bisect.bisect_left(grid, True, key=passes)
+    return grid[place] if place < len(grid) else 1.0
+
+
+def epsilon_within_reach(group: ScoredGroup, options: Options, delta: float) -> float:
+    """The least epsilon, to two digits, at which a fit would be finite; 1 if there is none."""
+    scored = group.sample if options.method.rejects else group.everyone
+    scored = replace(scored, scores=np.where(np.isposinf(scored.scores), np.inf, 0))
+
+    def finite(epsilon: float) -> bool:
+        best = scored
+        if not options.method.rejects:
+            cap = group.cap_at(epsilon)
+            best = replace(scored, weights=cap_weights(group.ratios, [cap])[0], bound=cap.bound)
+        return options.method.threshold(best.evidence(epsilon), epsilon, delta).threshold < np.inf
+
+    grid = [digits / 10**power for power in range(9, 1, -1) for digits in range(10, 100)]
+    place = bisect.bisect_left(grid, True, key=finite)
     return grid[place] if place < len(grid) else 1.0
 
 
@@ -62,7 +80,7 @@ def units_needed(group: ScoredGroup, size: int, options: Options, delta: float) 
         if (rate := max(np.log1p(-tilt * shares).mean() for tilt in tilts)) > 0:
             estimates.append(-math.log(delta) / rate)
     # The first estimate is for an average log, and this one may just have been unlucky.
-    return min((n for n in estimates if n > size), default=1.25 * size + 1)
+    return min(estimates) if min(estimates) > size else 1.25 * size + 1
 
 
 def explain_shortfall(
@@ -87,8 +105,7 @@ def explain_shortfall(
             "reward to go by, so more would not help"
         )
         remedy = "Choose a policy nearer to the log"
-    scored = group.sample if options.method.rejects else group.everyone
     # A sample of a partitioned log cannot say what all its rows would reach.
-    reach = smallest_epsilon(scored, delta) if options.method.pac and held == size else 1
+    reach = epsilon_within_reach(group, options, delta) if held == size else 1
     within = f", or raise epsilon to about {reach:g}" if options.epsilon < reach < 1 else ""
     return f"{text}. {remedy}{within}."

@@ -1,9 +1,12 @@
 """The second stage: one target's weights, their caps, and the checks that need no reward."""
 
 import math
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from pacopp_stats.arrays import IntArray
 from pacopp_stats.behavior import reweigh, stated_policies, weigh
 from pacopp_stats.errors import OverlapError
 from pacopp_stats.model import Study, Weighting
@@ -36,7 +39,7 @@ def weigh_target(study: Study, policy: Policy) -> Weighting:
     else:
         supremum = ratios.exact_supremum() or math.inf
         caps = choose_caps(study, ratios)
-    check_mean_weight(study, plain, caps)
+    check_mean_weight(study, plain, ratios, caps)
     misfit = check_logger(study, policy, plain, caps)
     check_recording(study)
     return Weighting(policy, plain, ratios, caps, supremum, misfit)
@@ -44,18 +47,20 @@ def weigh_target(study: Study, policy: Policy) -> Weighting:
 
 def choose_caps(study: Study, ratios: Ratios) -> tuple[Cap, ...]:
     """Each group's cap, from its own training rows."""
-    split, largest = study.split, float(np.max(ratios.weight))
+    return tuple(cap_at(study.options.epsilon) for cap_at in cap_choosers(study, ratios))
+
+
+def cap_choosers(study: Study, ratios: Ratios) -> Iterator[Callable[[float], Cap]]:
+    """For each group, the function from epsilon to its cap."""
+    split, largest = study.split, float(np.max(ratios.weight, initial=0))
+
+    def cap_at(training: IntArray, calibration: IntArray, epsilon: float) -> Cap:
+        size = round(count_units(len(calibration), split.units(calibration)) * study.stands_for)
+        unit = split.units(training)
+        return choose_cap(ratios.take(training), unit, size=size, epsilon=epsilon, largest=largest)
+
     pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
-    return tuple(
-        choose_cap(
-            ratios.take(training),
-            split.units(training),
-            size=round(count_units(len(calibration), split.units(calibration)) * study.stands_for),
-            epsilon=study.options.epsilon,
-            largest=largest,
-        )
-        for training, calibration in pairs
-    )
+    return (partial(cap_at, *pair) for pair in pairs)
 
 
 def _unbounded(study: Study, plain: Ratios) -> OverlapError:
