@@ -1,6 +1,15 @@
 """Prediction intervals for rewards under a new policy, with a PAC guarantee."""
 
-from pacopp_stats import datasets
+from pacopp_stats import datasets, paper
+from pacopp_stats.analyses import (
+    compare,
+    overlap,
+    policy_value,
+    required_rows,
+    reward_distribution,
+    sensitivity,
+    stability,
+)
 from pacopp_stats.behavior import Strata
 from pacopp_stats.calibration import calibrate, critical_table, critical_value
 from pacopp_stats.errors import (
@@ -30,6 +39,7 @@ from pacopp_stats.policies import (
 )
 from pacopp_stats.quantreg import solve_quantile
 from pacopp_stats.result import PacoppResult
+from pacopp_stats.saving import load
 from pacopp_stats.simulation import simulate
 
 __version__ = "0.1.0"
@@ -58,10 +68,19 @@ __all__ = [
     "Uniform",
     "Where",
     "calibrate",
+    "compare",
     "critical_table",
     "critical_value",
     "datasets",
+    "load",
+    "overlap",
     "pacopp",
+    "paper",
+    "policy_value",
+    "required_rows",
+    "reward_distribution",
+    "sensitivity",
     "simulate",
     "solve_quantile",
+    "stability",
 ]

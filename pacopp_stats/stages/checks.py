@@ -47,10 +47,9 @@ def check_untried(study: Study, plain: Ratios) -> None:
     warn(f"{message} Those cases count as missed, which widens the limits.")
 
 
-def check_mean_weight(study: Study, plain: Ratios, ratios: Ratios, caps: Sequence[Cap]) -> None:
+def check_mean_weight(study: Study, ratios: Ratios, caps: Sequence[Cap]) -> None:
     """True weights have a mean of 1, less whatever the logger never reached."""
     epsilon = study.options.epsilon
-    refuse_high_mean(study, unit_means(plain.weight, study.split.unit))
     # Otherwise the excess accounts for what was never reached.
     if not ratios.opaque:
         return

@@ -42,13 +42,16 @@ def trace(
         needs_reward=needs_reward,
         likely_action=lambda name: _could_be_action(frame[name], targets),
     )
-    hidden = (formula.action, *formula.outcomes)
+    hidden = {formula.action: "the action"} | dict.fromkeys(formula.outcomes, "the reward")
     named = [name for policy in policies for name in policy.columns(frame.columns)]
-    _refuse_hidden(named + chances, hidden, "a policy", PolicyError)
+    _refuse_hidden(chances, hidden, "Logged", PolicyError)
+    hidden |= dict.fromkeys(chances, "the chance of the action taken")
+    _refuse_hidden(formula.contexts.columns, hidden, "the formula", FormulaError)
+    _refuse_hidden(named, hidden, "a policy", PolicyError)
     _refuse_hidden(labels, hidden, "by, cluster or Strata", PacoppError)
     modelled: list[Mapping[str, Role]] = []
     if isinstance(behavior, str):
-        reserved = [*hidden, *chances, *labels]
+        reserved = [*hidden, *labels]
         behavior = NamedTerms(*parse_behavior(behavior, frame, scope, reserved=reserved))
         modelled = [side.roles for side in behavior.sides]
     terms = [name for roles in modelled for name in roles]
@@ -70,7 +73,7 @@ def trace(
     for name, role in (item for claim in claims for item in claim.items()):
         roles[name] = max(role, roles.get(name, role), key=_PRECEDENCE.index)
     drivers = tuple(dict.fromkeys([*named, *terms, *strata]))
-    return Request(formula, tuple(targets), options, behavior, roles, drivers)
+    return Request(formula, tuple(targets), options, behavior, roles, tuple(hidden), drivers)
 
 
 def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:
@@ -84,14 +87,13 @@ def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:
 
 
 def _refuse_hidden(
-    names: Sequence[str], hidden: Sequence[str], reader: str, error: type[PacoppError]
+    names: Sequence[str], hidden: Mapping[str, str], reader: str, error: type[PacoppError]
 ) -> None:
     for name in names:
         if name in hidden:
             raise error(
-                f"{reader} reads {name!r}, which is the "
-                f"{'action' if name == hidden[0] else 'reward'} and so is not yet known when a new "
-                "case arrives. Use only columns that are fixed before the action; StatusQuo(), "
+                f"{reader} reads {name!r}, which is {hidden[name]} and so is not yet known when a "
+                "new case arrives. Use only columns that are fixed before the action; StatusQuo(), "
                 "Shift and Tilt start from what the log did."
             )
 

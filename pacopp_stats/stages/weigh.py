@@ -17,8 +17,9 @@ from pacopp_stats.stages.checks import (
     check_recording,
     check_untried,
     locate_hole,
+    refuse_high_mean,
 )
-from pacopp_stats.units import count_units
+from pacopp_stats.units import count_units, unit_means
 from pacopp_stats.weights import Cap, Ratios, choose_cap
 
 
@@ -39,7 +40,8 @@ def weigh_target(study: Study, policy: Policy) -> Weighting:
     else:
         supremum = ratios.exact_supremum() or math.inf
         caps = choose_caps(study, ratios)
-    check_mean_weight(study, plain, ratios, caps)
+    refuse_high_mean(study, unit_means(plain.weight, study.split.unit))
+    check_mean_weight(study, ratios, caps)
     misfit = check_logger(study, policy, plain, caps)
     check_recording(study)
     return Weighting(policy, plain, ratios, caps, supremum, misfit)
