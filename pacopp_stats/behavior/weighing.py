@@ -49,7 +49,16 @@ def weigh(policy: Policy, logger: Logger | None, rows: Rows) -> Ratios:
         else:
             weight = np.where(wanted > -np.inf, density_ratio(wanted, offered), 0)
     ceiling = policy.weight_bound(stated) or policy_ceiling(target, usual)
-    return Ratios(weight, weight if logger.trusted else None, target, usual, ceiling)
+    trusted = weight if logger.trusted else None
+    if isinstance(stated, Logged) and rows.labels:
+        trusted = _unrounded(weight, offered, 1 / len(rows.labels))
+    return Ratios(weight, trusted, target, usual, ceiling)
+
+
+def _unrounded(weight: FloatArray, chance: FloatArray, even: float) -> FloatArray:
+    """An even chance saved as 0.33 overstates every weight alike, which would pass for coverage."""
+    rounded = np.isin(chance, [round(even, digits) for digits in (2, 3, 4)]) & (chance < even)
+    return np.where(rounded, weight * chance / even, weight) if rounded.any() else weight
 
 
 def reweigh(ratios: Ratios, recording: Recording | None, rows: Rows) -> Ratios:
