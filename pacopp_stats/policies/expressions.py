@@ -95,7 +95,8 @@ def work_out(expression: str, frame: pd.DataFrame) -> Any:
     tree = _parse(expression)
     for name, literal in _comparisons(tree):
         _refuse_mistyped(expression, frame[name], literal)
-    truths, values = list(_truth_values(tree)), {}
+    truths = list(_truth_values(tree))
+    values: dict[str, pd.Series] = {}
     for node in _columns(tree):
         column = frame[node.id]
         node.id = f"column_{len(values)}"

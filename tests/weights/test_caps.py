@@ -71,7 +71,7 @@ def test_a_representative_few_keep_the_heaviest_and_stand_for_all(unit):
 )
 def test_the_policies_own_bound_leaves_no_excess(trial, action, policy, behavior, bound):
     found = pacopp(f"r ~ s | {action}", trial, policy, behavior=behavior).calibration
-    assert found["cap"].item() <= bound + 1e-12
+    assert found["cap"].item() == pytest.approx(bound)
     assert found["excess"].item() == pytest.approx(0, abs=1e-12)
 
 
