@@ -73,11 +73,18 @@ def test_labels_column_order_and_the_index_change_nothing(call, names, order):
     assert_allclose(limits(call, data=log), limits(call), rtol=1e-4, atol=1e-4)
 
 
+def test_the_order_of_group_labels_does_not_change_the_rejection_sample(trial):
+    call = {"formula": "r ~ s | a", "policy": {0: 0.3, 1: 0.7}, "method": "rejection", "by": "site"}
+    renamed = trial.replace({"site": {"west": "east"}})
+    assert_allclose(limits(call, data=renamed), limits(call, data=trial))
+
+
 @seeded
 @given(calls(), st.floats(0.001, 0.9), st.floats(0.01, 1))
 def test_a_smaller_delta_never_narrows_the_limits(call, delta, factor):
     loose, strict = limits(call, delta=delta), limits(call, delta=delta * factor)
-    assert ((strict[:, 0] <= loose[:, 0]) & (strict[:, 1] >= loose[:, 1])).all()
+    # Where the limits cross, their midpoint is the same but for its last digit.
+    assert ((strict[:, 0] <= loose[:, 0] + 1e-12) & (strict[:, 1] >= loose[:, 1] - 1e-12)).all()
 
 
 @seeded
