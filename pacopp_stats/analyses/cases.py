@@ -1,9 +1,11 @@
 """The rows that a mean is taken over, and bounds on a mean that hold at any sample size."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
+from pacopp_stats.actions import Categorical
 from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.behavior import Modelled
 from pacopp_stats.calibration import mean_lower_bound
@@ -11,7 +13,7 @@ from pacopp_stats.design import find_label
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import PacoppError, listing
 from pacopp_stats.model import Fit, Study
-from pacopp_stats.policies import StatusQuo
+from pacopp_stats.policies import Logged, StatusQuo
 from pacopp_stats.stages.weigh import choose_caps
 from pacopp_stats.units import members, unit_means
 from pacopp_stats.weights import Cap, cap_weights
@@ -71,6 +73,15 @@ def overfitted(fit: Fit) -> bool:
 def unrecorded(fit: Fit) -> bool:
     """Whether some rewards are missing, and nothing is assumed of them."""
     return fit.study.recording is None and bool(fit.tally.rows["unrewarded"])
+
+
+def chance_taken(study: Study) -> FloatArray:
+    """The logger's chance of each row's action, which is discrete."""
+    rows, behavior = study.rows, study.options.behavior
+    if isinstance(behavior, Logged):
+        return behavior.chance(rows, of_logger=True)
+    assert study.logger is not None
+    return cast(Categorical, study.logger.actions(rows)).chance(rows.action.values)
 
 
 def credit(fit: Fit) -> FloatArray:

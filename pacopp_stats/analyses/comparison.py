@@ -26,7 +26,7 @@ from pacopp_stats.model import Fit, Study
 from pacopp_stats.options import Options
 from pacopp_stats.policies import Policy, StatusQuo, as_policy
 from pacopp_stats.reader import MAX_ACTIONS
-from pacopp_stats.reporting.canvas import ORANGE, plain
+from pacopp_stats.reporting.canvas import plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.stages import Request, conclude, prepare, trace, train, weigh_target
@@ -99,8 +99,7 @@ class Comparison(Printable):
             f"{name}" if np.isnan(worth) else f"{name}\n(worth {worth:,.0f})"
             for name, worth in zip(table["policy"], table["effective_size"], strict=True)
         ]
-        ax = draw_ranges(ax, labels, table[["lower", "upper"]], "typical limits")
-        ax.plot(table["mean"], np.arange(len(table)), "o", color=ORANGE, label="mean")
+        ax = draw_ranges(ax, labels, table[["lower", "upper"]], table["mean"])
         ax.set(xlabel=plain(self._reward), title="Typical limits, and the mean (dot)")
         return ax
 
@@ -157,7 +156,8 @@ def compare(formula: str, data: Any, policies: Mapping[Any, Any], **options: Any
         record, mean = NO_LIMITS, np.nan
         if name in fits:
             record = limits_record(fits[name])
-            mean = estimate_means(fits[name], cases, model).estimates[ESTIMATORS.index("dr")]
+            means = estimate_means(fits[name], cases, model, bare=True)
+            mean = means.estimates[ESTIMATORS.index("dr")]
         records.append({"policy": name, **record, "mean": mean, "problem": problems.get(name, "")})
     return Comparison(
         {name: PacoppResult(fit) for name, fit in fits.items()},

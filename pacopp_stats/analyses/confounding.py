@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.actions import Categorical
+from pacopp_stats.analyses.cases import chance_taken
 from pacopp_stats.analyses.refits import (
     draw_ranges,
     held_warnings,
@@ -23,8 +23,8 @@ from pacopp_stats.arrays import FloatArray
 from pacopp_stats.calibration import Evidence, p_value
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.methods import Scored
-from pacopp_stats.model import Calibration, Fit, Study, Weighting
-from pacopp_stats.policies import Logged, StatusQuo
+from pacopp_stats.model import Calibration, Fit, Weighting
+from pacopp_stats.policies import StatusQuo
 from pacopp_stats.reporting.canvas import plain
 from pacopp_stats.reporting.document import Document, Note, Printable, Table
 from pacopp_stats.reporting.summary import scenario
@@ -77,7 +77,7 @@ class Sensitivity(Printable):
         """The typical limits at each gamma."""
         table = _table({1.0: self._original, **self.fits})
         labels = [f"{gamma:g}" for gamma in table["gamma"]]
-        ax = draw_ranges(ax, labels, table[["lower", "upper"]], "typical limits")
+        ax = draw_ranges(ax, labels, table[["lower", "upper"]])
         ax.set(xlabel=plain(self._original._fit.study.reader.reward_name), ylabel="gamma")
         ax.set_title("Typical limits under hidden confounding")
         return ax
@@ -117,7 +117,8 @@ def sensitivity(fit: PacoppResult, gammas: float | Iterable[float] = (1.25, 1.5,
     # Weights that are in doubt earn no credit above the cap.
     ratios = replace(own.weighting.ratios, trusted=None)
     doubted = replace(own.weighting, ratios=ratios, caps=choose_caps(own.study, ratios))
-    chance = _chance_taken(own.study)
+    # Only the action is confounded: whether its reward is recorded is not in doubt.
+    chance = chance_taken(own.study)
     fits = {
         gamma: PacoppResult(_widen(own, replace(doubted, gamma=gamma), chance))
         if gamma > 1
@@ -125,15 +126,6 @@ def sensitivity(fit: PacoppResult, gammas: float | Iterable[float] = (1.25, 1.5,
         for gamma in progress(gammas, "gammas")
     }
     return Sensitivity(fits, fit)
-
-
-def _chance_taken(study: Study) -> FloatArray:
-    """The logger's chance of each row's action. Whether the reward is recorded is not in doubt."""
-    rows, behavior = study.rows, study.options.behavior
-    if isinstance(behavior, Logged):
-        return behavior.chance(rows, of_logger=True)
-    assert study.logger is not None
-    return cast(Categorical, study.logger.actions(rows)).chance(rows.action.values)
 
 
 def _widen(fit: Fit, weighting: Weighting, chance: FloatArray) -> Fit:

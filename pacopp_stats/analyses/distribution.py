@@ -124,7 +124,7 @@ class RewardDistribution(Printable):
         ends = (points[0], points[-1]) if len(points) else (0, 1)
         room = 0.05 * ((ends[1] - ends[0]) or 1)
         band = self.cdf(np.union1d(points, np.linspace(ends[0] - room, ends[1] + room, 500)))
-        label = f"{percent(1 - self.delta)} band, for all rewards at once"
+        label = f"{percent(1 - self.delta)} band"
         ax.fill_between(
             band.index,
             band["conf_low"],
@@ -138,7 +138,7 @@ class RewardDistribution(Printable):
         ax.step(band.index, band["estimate"], where="post", color=BLUE, label="estimate")
         ax.set(xlabel=plain(self._reward), ylabel="share of cases at or below", ylim=(0, 1.01))
         ax.set_title(plain(f"Distribution {self._scenario}"))
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc="upper left")
         return ax
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pacopp_stats.analyses.cases import Cases, overfitted, unrecorded
+from pacopp_stats.analyses.cases import Cases, chance_taken, overfitted, unrecorded
 from pacopp_stats.analyses.nuisance import correction, fitted_models
 from pacopp_stats.analyses.regression import RewardModel
 from pacopp_stats.arrays import FloatArray, Matrix
@@ -22,8 +22,9 @@ from pacopp_stats.weights import Cap, Ratios
 ESTIMATORS = ("ips", "snips", "dr")
 # The fewest units, in effect, for which the normal approximation is used.
 _FEWEST = 20
-# The share of the target that may be beyond the log's reach, in standard errors of a share.
-_MOST_UNSEEN = 0.1
+# The most bias, in standard errors, if rewards beyond the log's reach differ by one sd.
+_MOST_UNSEEN = 0.25
+_HEAVIEST_TAIL = 0.7
 _MOST_COEFFICIENTS, _ROWS_PER_COEFFICIENT = 300, 5
 
 
@@ -34,17 +35,27 @@ class Means:
     estimates: FloatArray
     errors: Matrix  # estimators by units
     worth: float  # the effective number of units
-    doubt: str  # why an interval would not cover as often as it says, if it would not
+    doubt: str  # why no interval would cover as often as it says, if none would
+    # How far IPS may be off because it takes the rewards that the log cannot reach for 0.
+    ips_bias: float = 0.0
 
     def __sub__(self, other: "Means") -> "Means":
         estimates, errors = self.estimates - other.estimates, self.errors - other.errors
-        return Means(estimates, errors, min(self.worth, other.worth), self.doubt or other.doubt)
+        worth, doubt = min(self.worth, other.worth), self.doubt or other.doubt
+        return Means(estimates, errors, worth, doubt, self.ips_bias + other.ips_bias)
+
+    @property
+    def ips_biased(self) -> bool:
+        return bool(self.ips_bias > _MOST_UNSEEN * np.linalg.norm(self.errors[0]))
 
     def intervals(self, alpha: float) -> Matrix:
         """Each estimate's two limits."""
         if self.doubt:
             return np.full((len(self.estimates), 2), np.nan)
-        return self.estimates[:, None] + [_reach(each, self.worth, alpha) for each in self.errors]
+        limits = self.estimates[:, None] + [_reach(e, self.worth, alpha) for e in self.errors]
+        if self.ips_biased:
+            limits[0] = np.nan
+        return limits
 
 
 def _reach(errors: FloatArray, worth: float, alpha: float) -> FloatArray:
@@ -62,8 +73,8 @@ def _reach(errors: FloatArray, worth: float, alpha: float) -> FloatArray:
     return spread * math.sqrt(worth / (worth - 1)) * np.array([min(lean, 0) - t, max(lean, 0) + t])
 
 
-def estimate_means(fit: Fit, cases: Cases, model: RewardModel) -> Means:
-    """The IPS, self-normalised and doubly robust estimates."""
+def estimate_means(fit: Fit, cases: Cases, model: RewardModel, *, bare: bool = False) -> Means:
+    """The IPS, self-normalised and doubly robust estimates; if `bare`, with no intervals."""
     study, policy, ratios = fit.study, fit.weighting.policy, fit.weighting.ratios
     if overfitted(fit):
         cases = cases.among(study.split.calibrating)
@@ -78,7 +89,7 @@ def estimate_means(fit: Fit, cases: Cases, model: RewardModel) -> Means:
             "nothing is assumed of the missing rewards" if blind else "no row follows the policy"
         )
         return Means(np.full(3, np.nan), np.zeros((3, units)), 0.0, doubt)
-    ratio = (shares * ratios.weight) @ reward / total
+    ratio = float((shares * ratios.weight) @ reward / total)
 
     def terms(ratios: Ratios) -> Matrix:
         weight, target = ratios.weight, ratios.target
@@ -90,9 +101,12 @@ def estimate_means(fit: Fit, cases: Cases, model: RewardModel) -> Means:
 
     errors = terms(ratios)
     estimates = errors.sum(axis=1)
+    if bare:
+        return Means(estimates, errors[:, :0], 0.0, "none was asked for")
     errors -= estimates[:, None] * shares
     worth = effective_size(cases.unit_means(ratios.weight))
-    doubt = _doubt(fit, cases, worth, shares * ratios.weight * np.abs(reward - ratio))
+    unseen = _unseen(fit, cases)
+    doubt = _doubt(fit, worth, unseen) or _wild(reward, shares * ratios.weight, ratio)
     models = [] if doubt else fitted_models(fit)
     spare, count = effective_size(ratios.weight), sum(p.width for each in models for p in each)
     if count <= min(_MOST_COEFFICIENTS, spare / _ROWS_PER_COEFFICIENT):
@@ -104,28 +118,40 @@ def estimate_means(fit: Fit, cases: Cases, model: RewardModel) -> Means:
         doubt = f"the policy is defined by a model whose {count:,} coefficients are too many"
     if cases.unit is not None:
         errors = np.array([np.bincount(cases.unit, each) for each in errors])
-    return Means(estimates, errors, worth, doubt)
+    return Means(estimates, errors, worth, doubt, unseen * abs(ratio))
 
 
-def _doubt(fit: Fit, cases: Cases, worth: float, deviations: FloatArray) -> str:
-    """Why the normal approximation should not be trusted here, if it should not."""
+def _doubt(fit: Fit, worth: float, unseen: float) -> str:
+    """Why the weights rule out a normal approximation, if they do."""
     study, weighting = fit.study, fit.weighting
     if overfitted(fit):
         return "the error of a scikit-learn behaviour model is unknown (behavior=None has one)"
     if weighting.misfit is not None and weighting.misfit.failed:
         return "the log contradicts the given behaviour policy"
     if worth < _FEWEST:
-        noun = "rows" if cases.unit is None else "clusters"
+        noun = "rows" if study.split.unit is None else "clusters"
         return f"the log is worth only {number(worth, scale=100)} {noun} for this policy"
-    unseen = _unseen(fit, cases)
     if unseen * math.sqrt(worth) > _MOST_UNSEEN:
         return f"{percent(unseen)} of the policy goes to actions that the log seldom or never tried"
     try:
         check_mean_weight(study, weighting.plain, [Cap(1.0, complete=True)])
     except OverlapError:
         return "the weights average below 1, so the logger never did some of what the policy does"
-    if effective_size(deviations) < _FEWEST:
-        return "the rewards that follow the policy vary in only a few rows"
+    return ""
+
+
+def _wild(reward: FloatArray, weight: FloatArray, mean: float) -> str:
+    """Why the rewards rule it out, if they do."""
+    reward, weight = reward[weight > 0], weight[weight > 0]
+    if effective_size(weight * np.abs(reward - mean)) < _FEWEST or not np.ptp(reward):
+        return "the rewards that follow the policy vary in only a few rows, or in none"
+    # Hill's index reads the whole tail, so it also warns in a log that lacks the largest rewards.
+    sizes = np.abs(reward - np.median(reward))
+    sizes = sizes[sizes > 0]
+    count = min(int(3 * math.sqrt(len(sizes))), len(sizes) // 5) + 1
+    tail = np.log(np.partition(sizes, -count)[-count:])
+    if tail.mean() - tail[0] > _HEAVIEST_TAIL:
+        return "the rewards have so heavy a tail that their variance cannot be estimated"
     return ""
 
 
@@ -136,10 +162,18 @@ def _unseen(fit: Fit, cases: Cases) -> float:
     ones that happen to lack the large weights.
     """
     rows, ratios = np.flatnonzero(cases.chosen), fit.weighting.ratios
-    cap = len(rows) / _FEWEST
+    cap = max(len(rows) / _FEWEST, 1)
     if ratios.opaque:
-        return float(np.maximum(ratios.weight[rows] - cap, 0).mean())
+        excess = float(np.maximum(ratios.weight[rows] - cap, 0).mean())
+        if not fit.study.rows.labels:
+            return excess
+        # The actions not taken are unknown one by one, but their chances add up to the rest.
+        offered = chance_taken(fit.study)[rows]
+        wanted = fit.weighting.plain.weight[rows] * offered
+        return max(excess, float(np.maximum(1 - wanted - cap * (1 - offered), 0).mean()))
     excess = float(ratios.take(rows[thinned(len(rows), 200_000)]).excess([cap]).mean())
     # A smooth model gives some chance to actions that were never tried.
     smoothed = fit.weighting.plain.trusted is None and cases.chosen.all()
-    return max(excess, locate_hole(fit.study, fit.weighting.plain).mass if smoothed else 0)
+    hole = locate_hole(fit.study, fit.weighting.plain).mass if smoothed else 0
+    # Any log stops short of the farthest few doses.
+    return max(excess, hole) if hole > 1 / cap else excess

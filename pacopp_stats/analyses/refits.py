@@ -12,7 +12,7 @@ import pandas as pd
 from pacopp_stats.diagnostics.tables import glance
 from pacopp_stats.errors import PacoppWarning
 from pacopp_stats.model import Fit
-from pacopp_stats.reporting.canvas import BLUE, GREY, axes, plain
+from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, axes, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,21 +71,23 @@ def sentence(message: str) -> str:
 
 
 def draw_ranges(
-    ax: "Axes | None", labels: Iterable[object], ends: pd.DataFrame, label: str
+    ax: "Axes | None", labels: Iterable[object], ends: pd.DataFrame, dots: Iterable[float] = ()
 ) -> "Axes":
     """A bar between each row's two ends, top down. An infinite end is an arrow at the edge."""
     ax, values = axes(ax), ends.to_numpy(float)
-    finite = values[np.isfinite(values)]
+    marks = np.fromiter(dots, float)
+    finite = np.append(values[np.isfinite(values)], marks[np.isfinite(marks)])
     low, high = (finite.min(), finite.max()) if len(finite) else (-1, 1)
     room = 0.15 * ((high - low) or abs(high) or 1)
     places, drawn = np.arange(len(values)), values.clip(low - room, high + room)
-    ax.hlines(places, *drawn.T, color=BLUE, linewidth=2, label=label)
+    ax.hlines(places, *drawn.T, color=BLUE, linewidth=2)
     for marker, chosen in (
         ("|", np.isfinite(values)),
         ("<", np.isneginf(values)),
         (">", np.isposinf(values)),
     ):
         ax.plot(drawn[chosen], chosen.nonzero()[0], marker, color=BLUE, markeredgewidth=2)
+    ax.plot(marks, places[: len(marks)], "o", color=ORANGE)
     for place in places[np.isnan(values).all(axis=1)]:
         ax.text(0.02, place, "none", color=GREY, va="center", transform=ax.get_yaxis_transform())
     ax.set_yticks(places, [plain(each) for each in labels])

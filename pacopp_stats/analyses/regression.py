@@ -53,7 +53,8 @@ class RewardModel:
     def under(self, target: Actions) -> FloatArray:
         """Each row's predicted reward under a target."""
         if isinstance(target, Categorical):
-            return (self.parts * target.chances).sum(axis=0)
+            # An action that was never logged has no model, so the one taken stands in.
+            return self.taken + ((self.parts - self.taken) * target.chances).sum(axis=0)
         doses = (target.quantile(special.ndtr(_NODES)[:, None]) - self.origin) / self.scale
         mean, square = (_MASSES @ each / _MASSES.sum() for each in (doses, doses**2))
         return self.parts[0] + self.parts[1] * mean + self.parts[2] * square

@@ -87,7 +87,7 @@ class Stability(Printable):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each split's typical limits, against the fit's own."""
         splits, ends = self._splits, ["lower", "upper"]
-        ax = draw_ranges(ax, splits["seed"], splits[ends], "typical limits")
+        ax = draw_ranges(ax, splits["seed"], splits[ends])
         for end in filter(np.isfinite, self._own[ends]):
             ax.axvline(end, color=GREY, linestyle="--", linewidth=1)
         ax.set(xlabel=plain(self._reward), ylabel="seed")

@@ -14,7 +14,7 @@ from pacopp_stats.arrays import FloatArray, Matrix
 from pacopp_stats.behavior import reweigh, weigh
 from pacopp_stats.design import caller_scope
 from pacopp_stats.diagnostics.tables import balance_table, weight_table
-from pacopp_stats.errors import OverlapError
+from pacopp_stats.errors import OverlapError, PacoppError
 from pacopp_stats.learners import Band
 from pacopp_stats.methods import Scored
 from pacopp_stats.model import ScoredGroup, Scorer, Study, Weighting
@@ -32,7 +32,7 @@ from pacopp_stats.stages.conclude import Counts, calibrate_group, score_groups, 
 from pacopp_stats.stages.reach import smallest_epsilon
 from pacopp_stats.stages.weigh import choose_caps
 from pacopp_stats.units import effective_size
-from pacopp_stats.weights import Cap, Ratios
+from pacopp_stats.weights import Ratios
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -162,7 +162,7 @@ def overlap(
     findings = {
         "Verdict": f"The log {verdict} epsilon = {checked.epsilon:g}, delta = {checked.delta:g}.",
         "Within reach": f"epsilon from about {reach:g}, with limits that are wide near there"
-        if reach < 1 and not refusal
+        if reach < 1
         else "",
         "Effective size": f"{tally.used:,} rows are worth {weights['effective_size'][0]:,.0f}; "
         f"top weight {number(weights['top_weight'][0])}",
@@ -233,21 +233,26 @@ def _groups(study: Study, weighting: Weighting) -> Iterator[dict[str, object]]:
 
 
 def _reaches(study: Study, weighting: Weighting) -> list[float]:
-    """Each group's least epsilon, under the caps that a fit at the largest of them would choose."""
+    """Each group's least epsilon. Caps and checks follow epsilon, so the largest is tried out."""
     options = study.options
 
-    def under(caps: tuple[Cap, ...]) -> list[float]:
-        kept = [rows for _, rows in _best_case(study, replace(weighting, caps=caps))]
+    def under(weighting: Weighting) -> list[float]:
+        kept = [rows for _, rows in _best_case(study, weighting)]
         if not options.method.pac:
             return [1 / (int(np.isfinite(each.scores).sum()) + 1) for each in kept]
-        return [smallest_epsilon(each, options.delta / len(caps)) for each in kept]
+        return [smallest_epsilon(each, options.delta / len(kept)) for each in kept]
 
-    reaches, tried = under(weighting.caps), 0.0
-    while tried < max(reaches) < 1 and not options.method.rejects:
+    reaches, tried = under(weighting), 0.0
+    while tried < max(reaches) < 1:
         tried = max(reaches)
         request = replace(study.request, options=replace(options, epsilon=tried))
-        reaches = under(choose_caps(replace(study, request=request), weighting.ratios))
-    return [max(reach, tried) if reach == max(reaches) else reach for reach in reaches]
+        with held_warnings():
+            try:
+                found = under(weigh_target(replace(study, request=request), weighting.policy))
+            except PacoppError:
+                found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(reaches)
+        reaches = list(map(max, reaches, found))
+    return reaches
 
 
 def _excess(groups: pd.DataFrame, ratios: Ratios) -> str:

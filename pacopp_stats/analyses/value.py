@@ -17,7 +17,7 @@ from pacopp_stats.arrays import FloatArray
 from pacopp_stats.errors import PacoppError, checked_share, listing, suggestion
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
-from pacopp_stats.reporting.canvas import GREY, ORANGE, plain
+from pacopp_stats.reporting.canvas import GREY, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
 from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.reporting.summary import scenario
@@ -85,8 +85,7 @@ class PolicyValue(Printable):
         labels = table["estimator"].map(_NAMES)
         if "policy" in table:
             labels = table["policy"].astype(str) + ": " + labels
-        ax = draw_ranges(ax, labels, table[["conf_low", "conf_high"]], "interval")
-        ax.plot(table["estimate"], np.arange(len(table)), "o", color=ORANGE)
+        ax = draw_ranges(ax, labels, table[["conf_low", "conf_high"]], table["estimate"])
         if self.reference is not None:
             ax.axvline(0, color=GREY, linestyle="--", linewidth=1)
         ax.set_title(plain(self._title), wrap=True)
@@ -146,6 +145,11 @@ def policy_value(
     base, records = None if reference is None else fits.pop(reference), []
     for name, each in fits.items():
         found = means[name] if base is None else means[name] - means[reference]
+        if found.ips_biased and not found.doubt:
+            notes.append(
+                f"No IPS interval{f' for {name!r}' * several}: it takes the few rewards that the "
+                "log cannot reach for 0, which is far from the rest."
+            )
         lines = zip(ESTIMATORS, found.estimates, *found.intervals(alpha).T, strict=True)
         records += [(name, *line) for line in lines]
         if np.isfinite(bounds := _exact(each, base, cases, alpha)).any():
