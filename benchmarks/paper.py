@@ -98,6 +98,8 @@ def figure_2(logs):
     left.axvline(1 - EPSILON, color="black", linestyle=":")
     left.set_yticks(range(1, len(NAMES) + 1), NAMES)
     left.invert_yaxis()
+    beyond = np.count_nonzero(np.concatenate(length) > 7)
+    right.set(xlim=(3.5, 7), xlabel=f"Mean length ({beyond} points lie beyond 7)")
     figure.savefig(FIGURES / "baselines.png", dpi=90)
 
 
