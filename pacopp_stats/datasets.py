@@ -13,6 +13,10 @@ def health_insurance() -> pd.DataFrame:
     a person counts once. The plans with an individual deductible are left out, and the logarithm
     of the coinsurance is turned back into a whole percentage.
 
+    The plans were not offered in the same shares everywhere. About one in seven people have
+    values of ``conditions`` that never occur with the 95% plan, so the log cannot speak for
+    giving that plan to everyone.
+
     Returns
     -------
     DataFrame

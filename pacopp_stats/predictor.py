@@ -1,12 +1,13 @@
 """From contexts to limits. A predictor holds no policy and no rows of the log."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix, take_rows
-from pacopp_stats.design import Design, Schema, as_frame
+from pacopp_stats.design import Design, Schema, as_frame, is_partitioned
 from pacopp_stats.errors import counted, listing, warn
 from pacopp_stats.learners import Band, Pieces
 from pacopp_stats.rows import level_codes
@@ -111,13 +112,17 @@ class Predictor:
         incomplete = np.delete(np.arange(len(frame)), columns.position)
         return _merged(pieces, columns.position, incomplete, np.nan, np.nan)
 
-    def predict(self, data: object) -> pd.DataFrame:
+    def predict(self, data: Any) -> pd.DataFrame:
+        if is_partitioned(data):
+            return data.map_partitions(self.predict, meta=self.predict(data._meta))
         frame = as_frame(data)
         pieces = self.pieces(frame)
         lower, upper = hull(pieces, len(frame))
         return pd.DataFrame({"lower": lower, "upper": upper}, index=frame.index, copy=False)
 
-    def predict_sets(self, data: object) -> pd.DataFrame:
+    def predict_sets(self, data: Any) -> pd.DataFrame:
+        if is_partitioned(data):
+            return data.map_partitions(self.predict_sets, meta=self.predict_sets(data._meta))
         frame = as_frame(data)
         pieces = self.pieces(frame)
         return pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, frame.index[pieces.row])

@@ -147,7 +147,10 @@ class PacoppResult:
         `covered` is NA outside the calibration rows that carry weight. A column of the log that
         has one of these names is kept, with `_data` after it.
         """
-        return evaluation.augment(self._fit)
+        fit = self._fit
+        return evaluation.augment(
+            fit.predictor, fit.study, fit.weighting.ratios.weight, fit.counted
+        )
 
     def plot(
         self,

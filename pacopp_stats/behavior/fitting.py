@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pacopp_stats.arrays import IntArray
 from pacopp_stats.behavior.features import Features, widen
 from pacopp_stats.behavior.loggers import Known, Likeliest, Logger, Modelled, Stratified, no_logger
 from pacopp_stats.behavior.specs import BestOf, Strata
@@ -53,15 +54,17 @@ def fit_logger(
     rows: Rows,
     features: Features,
     contexts: Terms,
+    training: IntArray,
     sample: Sample,
     rng: np.random.Generator,
 ) -> Logger:
-    """The logger that the option describes. `sample.search` holds the training rows."""
-    training, action = sample.search, rows.action
-    assert training is not None
+    """The logger that the option describes. `sample` is for the models that we fit ourselves."""
+    action = rows.action
     if isinstance(behavior, Policy | BestOf):
         logger = (
-            Known(behavior) if isinstance(behavior, Policy) else _likeliest(behavior, rows, sample)
+            Known(behavior)
+            if isinstance(behavior, Policy)
+            else _likeliest(behavior, rows, training)
         )
         logger.refuse_impossible(rows)
         return logger
@@ -76,7 +79,7 @@ def fit_logger(
     if not rows.labels:
         check_heaps(action.values, action.name)
     if behavior is None or isinstance(behavior, NamedTerms):
-        return _fit_model(behavior, rows, features, contexts, sample)
+        return _fit_model(behavior, rows, features, contexts, training, sample)
     count = len(rows.labels) or None
     model = fit_estimator(behavior, features.inputs(rows), action.values, count, training, rng)
     form = " + ".join(features.columns) or "1"
@@ -84,22 +87,26 @@ def fit_logger(
     return Modelled(model, (features.inputs,), family, form, rows.labels, flexible=True)
 
 
-def _likeliest(candidates: BestOf, rows: Rows, sample: Sample) -> Likeliest:
+def _likeliest(candidates: BestOf, rows: Rows, training: IntArray) -> Likeliest:
     def likelihood(policy: Policy) -> float:
-        return policy.actions(rows, no_logger).log_density(rows.action.values)[sample.search].sum()
+        return policy.actions(rows, no_logger).log_density(rows.action.values)[training].sum()
 
     return Likeliest(max(candidates.policies, key=likelihood))
 
 
 def _fit_model(
-    named: NamedTerms | None, rows: Rows, features: Features, contexts: Terms, sample: Sample
+    named: NamedTerms | None,
+    rows: Rows,
+    features: Features,
+    contexts: Terms,
+    training: IntArray,
+    sample: Sample,
 ) -> Modelled:
-    assert sample.search is not None
     if named is None:
         readers, terms, others = [features.inputs], contexts, features.columns
     else:
         designs = [
-            None if side.code == contexts.code else Design.fit(side, rows.frame, sample.search)
+            None if side.code == contexts.code else Design.fit(side, rows.frame, training)
             for side in named.sides
         ]
         readers = [_TermInputs(design, features) for design in designs]

@@ -60,7 +60,7 @@ class Known(Logger):
 
     def assumption(self, action: str, contexts: str) -> str:
         if isinstance(self.policy, Logged):
-            return f"{self.policy.column} holds the true chance of the {action} that was logged"
+            return f"{self.policy.column} holds the true chance of the logged value of {action}"
         return f"{action} really was chosen as stated"
 
     @property

@@ -34,13 +34,22 @@ def checks_table(fit: Fit) -> pd.DataFrame:
 def _evidence(fit: Fit) -> Check:
     followers = sum(each.followers for each in fit.calibrations)
     worth = min(each.effective_size for each in fit.calibrations)
-    found = f"{counted(followers, 'calibration row')} follow{'s' * (followers == 1)} the policy"
+    policy = fit.weighting.policy
+    verb = "count{} for" if policy.continuous or policy.relative else "follow{}"
+    found = (
+        f"{counted(followers, 'calibration row')} {verb.format('s' * (followers == 1))} the policy"
+    )
     clusters = "" if fit.options.cluster is None else " clusters"
     if fit.options.by is not None:
         found += f" (thinnest group worth {worth:,.0f}{clusters})"
     elif round(worth) != followers:
         found += f" (worth {worth:,.0f}{clusters})"
-    shortfall = next((each.shortfall for each in fit.calibrations if each.shortfall), "")
+    pairs = zip(fit.study.split.groups, fit.calibrations, strict=True)
+    group, shortfall = next(
+        ((g, each.shortfall) for g, each in pairs if each.shortfall), (None, "")
+    )
+    if group is not None:
+        shortfall = f"See {fit.options.by} = {group!r}. {shortfall}"
     return Check("Evidence", worth, found).unless(not shortfall, "problem", shortfall)
 
 
@@ -88,7 +97,7 @@ def _gaps(fit: Fit) -> Iterator[Check]:
         treatment, remedy = "counted as missed", ""
         if fit.study.recording is not None:
             treatment = "taken as missing at random and reweighted"
-            remedy = "If that is doubtful, missing='miss' assumes nothing of missing rewards."
+            remedy = "If the gaps may depend on the reward itself, use missing='miss'."
         found = f"{counted(unrewarded, 'row')}, {treatment}"
         yield Check(f"Missing {reward}", unrewarded, found, "note", remedy)
     if dropped := counts["given"] - counts["blank"] - fit.tally.used:

@@ -8,10 +8,10 @@ from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.behavior import Recording, Stratified, reweigh, stated_policies, weigh
 from pacopp_stats.design import as_frame, evaluate_reward, read_columns
 from pacopp_stats.errors import DataError, PolicyError
-from pacopp_stats.model import Fit
+from pacopp_stats.model import Fit, Study
 from pacopp_stats.models import Sample
 from pacopp_stats.options import column_name
-from pacopp_stats.predictor import covers, hull, widths
+from pacopp_stats.predictor import Predictor, covers, hull, widths
 from pacopp_stats.rows import level_codes
 from pacopp_stats.split import find_groups
 from pacopp_stats.units import effective_size, members, unit_means
@@ -19,19 +19,22 @@ from pacopp_stats.units import effective_size, members, unit_means
 _ADDED = ("part", "weight", "score", "lower", "upper", "covered")
 
 
-def augment(fit: Fit) -> pd.DataFrame:
-    rows, split = fit.study.rows, fit.study.split
+def augment(
+    predictor: Predictor, study: Study, weights: FloatArray, counted: BoolArray
+) -> pd.DataFrame:
+    """`counted` marks the rows that carried weight in calibration."""
+    rows, split = study.rows, study.split
     source, position = rows.source, rows.columns.position
-    pieces = fit.predictor.pieces(source)
+    pieces = predictor.pieces(source)
     part = np.full(len(source), 2)
     part[position] = split.calibrating
     weight, score, reward = np.full((3, len(source)), np.nan)
-    weight[position], reward[position] = fit.weighting.ratios.weight, rows.reward
+    weight[position], reward[position] = weights, rows.reward
     unrewarded = np.isnan(rows.reward)
-    scores = fit.scorer.finish.score(fit.scorer.band, rows.x, np.nan_to_num(rows.reward))
+    scores = predictor.finish.score(predictor.band, rows.x, np.nan_to_num(rows.reward))
     score[position] = np.where(unrewarded, np.nan, scores)
     uncounted = np.ones(len(source), dtype=bool)
-    uncounted[position] = ~fit.counted
+    uncounted[position] = ~counted
     parts = pd.Categorical.from_codes(part, ["training", "calibration", "dropped"])
     covered = pd.arrays.BooleanArray(covers(pieces, reward), uncounted)
     return with_columns(source, [parts, weight, score, *hull(pieces, len(source)), covered])

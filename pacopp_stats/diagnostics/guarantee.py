@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pacopp_stats.behavior import Known
+from pacopp_stats.behavior import Known, Stratified
 from pacopp_stats.errors import listing
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
@@ -59,9 +59,14 @@ def guarantee(fit: Fit) -> Guarantee:
     kind, epsilon = guarantee_kind(fit), fit.options.epsilon
     caveats = []
     if kind == "estimated":
+        study = fit.study
+        counted_only = isinstance(study.logger, Stratified) and study.recording is None
+        basis = "estimated shares" if counted_only else "a fitted model"
+        if study.partitioned and not counted_only:
+            basis = f"a model fitted on a sample of {len(study.rows):,} rows"
         caveats.append(
-            "The promise rests on a fitted model: if its weights are off by epsilon' in total "
-            f"variation, the share missed can reach {number(epsilon)} + epsilon'."
+            f"The promise rests on {basis}. If the weights misplace a share epsilon' of the "
+            f"policy's cases, the share missed can reach {number(epsilon)} + epsilon'."
         )
     if _assumes_overlap(fit):
         caveats.append(
@@ -85,7 +90,7 @@ def _promise(fit: Fit) -> str:
     }[options.side]
     scope = "overall, not in every subgroup"
     if options.by is not None:
-        scope = f"within each {options.by}, for all of them at once"
+        scope = f"within each group of {options.by}, for all groups at once"
     if options.cluster is not None:
         scope += f", with each {options.cluster} counting equally"
     claim = f"{percent(1 - options.epsilon)} of {cases} {event}: {scope}."

@@ -61,7 +61,7 @@ def fit_partitions(
     counts = fit.tally.rows
     check_gaps(fit.tally.missing, fit.tally.used, counts["given"] - counts["blank"], options)
     refuse_high_mean(study, report.weights.index.to_numpy(), report.weights.to_numpy(int))
-    return PartitionedResult(judge(fit), data, replace(plan, weighting=_on(plan, weighting)))
+    return PartitionedResult(judge(fit), data, plan)
 
 
 def _refuse_what_needs_one_machine(request: Request) -> None:
@@ -123,10 +123,6 @@ def _lightened(plan: Plan) -> Plan:
     return replace(plan, study=replace(study, stands_for=stands_for), weighting=weighting)
 
 
-def _on(plan: Plan, weighting: Weighting) -> Weighting:
-    return replace(plan.weighting, caps=weighting.caps, supremum=weighting.supremum)
-
-
 def _calibrate(study: Study, weighting: Weighting, plan: Plan, parts: Parts) -> tuple[Fit, Report]:
     options = study.options
     epsilon, delta = options.epsilon, options.delta / len(study.split.groups)
@@ -134,7 +130,8 @@ def _calibrate(study: Study, weighting: Weighting, plan: Plan, parts: Parts) -> 
     grids = tuple(
         Grid.around(pilot.everyone, study.rows.reward, epsilon, delta) for pilot in pilots
     )
-    plan = replace(plan, weighting=_on(plan, weighting), grids=grids)
+    light = replace(plan.weighting, caps=weighting.caps, supremum=weighting.supremum)
+    plan = replace(plan, weighting=light, grids=grids)
     report = parts.fold(report_on, plan, operator.add)
     calibrations = []
     for cap, pilot, table, sample, totals in zip(

@@ -1,18 +1,17 @@
 """A result whose log stays on the cluster."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 
 from pacopp_stats.diagnostics.evaluation import augment
-from pacopp_stats.model import Fit
 from pacopp_stats.partitioned.parts import opaque
 from pacopp_stats.partitioned.worker import Plan
+from pacopp_stats.predictor import Predictor
 from pacopp_stats.result import PacoppResult
 
 
@@ -24,29 +23,20 @@ class PartitionedResult(PacoppResult):
     _plan: Plan
 
     def augment(self) -> Any:
-        fit = self._fit
-        # The workers need the thresholds, but neither the sample nor the evidence.
-        nothing = replace(fit.calibrations[0].sample, scores=np.zeros(0))
-        calibrations = tuple(
-            replace(each, evidence=nothing, sample=nothing) for each in fit.calibrations
+        settled = self._fit.predictor, self._plan
+        frames, shared = self._data.to_delayed(), opaque(settled)
+        starts = itertools.accumulate(map(dask.delayed(len), frames[:-1]), initial=0)
+        parts = [dask.delayed(_augment)(shared, *part) for part in zip(frames, starts, strict=True)]
+        return dd.from_delayed(
+            parts, meta=_augment(settled, self._data._meta, 0), verify_meta=False
         )
-        light = replace(
-            fit, study=self._plan.study, weighting=self._plan.weighting, calibrations=calibrations
-        )
-        frames, shared = self._data.to_delayed(), opaque((light, self._plan))
-        starts = itertools.accumulate(map(dask.delayed(len), frames), initial=0)
-        parts = [
-            dask.delayed(_augment)(shared, *part) for part in zip(frames, starts, strict=False)
-        ]
-        meta = _augment((light, self._plan), self._data._meta, 0)
-        return dd.from_delayed(parts, meta=meta, verify_meta=False)
 
     def _or_log(self, data: object) -> object:
         return self._data if data is None else data
 
 
-def _augment(shared: tuple[Fit, Plan], frame: pd.DataFrame, start: int) -> pd.DataFrame:
-    fit, plan = shared
+def _augment(settled: tuple[Predictor, Plan], frame: pd.DataFrame, start: int) -> pd.DataFrame:
+    predictor, plan = settled
     study, weighting = plan.at(frame, start)
-    counted = study.split.calibrating & (weighting.ratios.weight > 0)
-    return augment(replace(fit, study=study, weighting=weighting, counted=counted))
+    weight = weighting.ratios.weight
+    return augment(predictor, study, weight, study.split.calibrating & (weight > 0))

@@ -57,12 +57,14 @@ def conclude(
 def score_groups(
     study: Study, weighting: Weighting, scorer: Scorer, rng: np.random.Generator
 ) -> Iterator[ScoredGroup]:
-    split = study.split
+    split, seed = study.split, rng.integers(2**63)
     groups, choosers = split.by_group(calibrating=True), cap_choosers(study, weighting.ratios)
     for cap, chosen, cap_at in zip(weighting.caps, groups, choosers, strict=True):
         ratios = weighting.ratios.take(chosen)
         everyone = scorer(study.rows, chosen, ratios, cap, split.units(chosen))
-        sample = everyone.thin(ratios.weight, weighting.supremum, rng)
+        # Keyed by its first row, a group's draws do not depend on how the groups are labelled.
+        own = np.random.default_rng([seed, *chosen[:1]])
+        sample = everyone.thin(ratios.weight, weighting.supremum, own)
         yield ScoredGroup(ratios, everyone, sample, cap_at)
 
 

@@ -45,12 +45,17 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
     features = Features(
         tuple(design.names), in_formula, others, levels, options.by, split.groups, request.targets
     )
-    # Algorithm 1 fits the logger on the training rows. Otherwise every row's action helps.
-    sample = Sample(split.training, split.training if options.method.rejects else None, split.unit)
+    # Algorithm 1 fits the logger on the training rows. Otherwise every row's action helps: half
+    # of a small log can miss a region that the other half then calibrates on.
+    sample = Sample(np.arange(len(rows)), None, split.unit)
+    if options.method.rejects:
+        sample = Sample(split.training, split.training, split.unit)
     logger = recording = None
     if request.needs_logger:
         rng = options.rng("behavior")
-        logger = fit_logger(request.behavior, rows, features, formula.contexts, sample, rng)
+        logger = fit_logger(
+            request.behavior, rows, features, formula.contexts, split.training, sample, rng
+        )
     if options.missing == "reweight" and unrewarded.any():
         recording = Recording.fit(rows, features, sample)
     return Study(request, reader, rows, split, features, logger, recording)

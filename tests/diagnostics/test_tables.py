@@ -77,7 +77,7 @@ def test_critical_values_refuse_what_is_no_probability(trial, deltas):
         ({}, "s covers all that drives both a and r"),
         ({"behavior": Uniform()}, "a really was chosen as stated"),
         ({"side": "lower"}, "at or above their own floor"),
-        ({"by": "site"}, "within each site, for all of them at once"),
+        ({"by": "site"}, "within each group of site, for all groups at once"),
         ({"cluster": "family"}, "each family counting equally"),
         ({"method": "copp-rs"}, "Average coverage only"),
     ],
