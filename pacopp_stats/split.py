@@ -13,7 +13,7 @@ from pacopp_stats.errors import DataError, PolicyError, counted
 from pacopp_stats.options import Options
 from pacopp_stats.policies.values import in_order
 from pacopp_stats.rows import find_levels, level_codes
-from pacopp_stats.units import members
+from pacopp_stats.units import evenly, members
 
 MAX_GROUPS = 1_000
 
@@ -33,6 +33,16 @@ class Split:
 
     def units(self, rows: Selection) -> IntArray | None:
         return None if self.unit is None else self.unit[rows]
+
+    def as_promised(self, rows: Selection = slice(None)) -> Selection:
+        """These rows, with each cluster counting equally, as in the promise.
+
+        Where actions vary with cluster size, a model that is right by rows is wrong by clusters.
+        """
+        if self.unit is None:
+            return rows
+        rows = np.arange(len(self.unit))[rows]
+        return evenly(rows, self.unit[rows] * len(self.groups) + self.group[rows])
 
     def by_group(self, *, calibrating: bool) -> list[IntArray]:
         """Each group's training or calibration rows."""

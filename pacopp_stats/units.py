@@ -33,3 +33,16 @@ def effective_size(weights: FloatArray) -> float:
     # Rescale first: squared density ratios overflow long before their quotient does.
     scaled = weights / weights.max()
     return float(scaled.sum() ** 2 / (scaled @ scaled))
+
+
+def evenly(rows: IntArray, unit: IntArray) -> IntArray:
+    """These rows, repeated or thinned so that every cluster has equally many."""
+    sizes = np.unique(unit, return_counts=True)[1]
+    if sizes.min() == sizes.max():
+        return rows
+    each = 2 * -(-len(rows) // len(sizes))
+    places = (np.arange(each) + 0.5) / each * sizes[:, None]
+    starts = sizes.cumsum() - sizes
+    return np.sort(
+        rows[unit.argsort(kind="stable")[(starts[:, None] + places.astype(int)).ravel()]]
+    )

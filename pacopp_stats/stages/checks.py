@@ -157,7 +157,7 @@ def check_logger(study: Study, policy: Policy, plain: Ratios, caps: Sequence[Cap
             f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
         )
     held_out = isinstance(logger, Modelled) and logger.flexible
-    seen: Selection = np.flatnonzero(split.calibrating) if held_out else slice(None)
+    seen = split.as_promised(np.flatnonzero(split.calibrating) if held_out else slice(None))
     usual = logger.actions(rows).take(seen)
     misfit = find_misfit(
         tuple(context.take(seen) for context in study.features.contexts(rows)),
@@ -166,7 +166,7 @@ def check_logger(study: Study, policy: Policy, plain: Ratios, caps: Sequence[Cap
         usual,
         max(cap.value for cap in caps),
         epsilon=study.options.epsilon,
-        training=None if held_out else ~split.calibrating,
+        training=None if held_out else ~split.calibrating[seen],
         unit=split.units(seen),
         action=rows.action.take(seen),
     )
@@ -191,13 +191,13 @@ def misfit_message(action: str, misfit: Misfit) -> str:
 
 
 def _as_logging(
-    study: Study, recording: Recording
+    study: Study, recording: Recording, seen: Selection
 ) -> tuple[tuple[Context, ...], Array, Actions, Actions]:
     """Recording a reward, seen as an action that the target always takes."""
-    rows, chance = study.rows, recording.chance(study.rows)
+    rows, chance = study.rows, recording.chance(study.rows)[seen]
     return (
-        (*study.features.contexts(rows), rows.action),
-        (~np.isnan(rows.reward)).astype(int),
+        tuple(context.take(seen) for context in (*study.features.contexts(rows), rows.action)),
+        (~np.isnan(rows.reward[seen])).astype(int),
         Categorical.constant(np.array([0.0, 1.0])),
         Categorical(np.array([1 - chance, chance])),
     )
@@ -207,13 +207,14 @@ def check_recording(study: Study) -> None:
     """The check of a logger, for the model of which rewards were recorded."""
     if study.recording is None:
         return
-    name, logging = study.reader.reward_name, _as_logging(study, study.recording)
+    seen = study.split.as_promised()
+    name, logging = study.reader.reward_name, _as_logging(study, study.recording, seen)
     misfit = find_misfit(
         *logging,
         np.sqrt(len(study.rows)),
         epsilon=study.options.epsilon,
-        training=~study.split.calibrating,
-        unit=study.split.unit,
+        training=~study.split.calibrating[seen],
+        unit=study.split.units(seen),
         action=Context(name, logging[1], ("missing", "recorded")),
     )
     if misfit.failed:
@@ -228,7 +229,7 @@ def refuse_unrecorded(study: Study) -> None:
     """Reweighting cannot make up for a region in which no reward was recorded."""
     if study.recording is None:
         return
-    name, logging = study.reader.reward_name, _as_logging(study, study.recording)
+    name, logging = study.reader.reward_name, _as_logging(study, study.recording, slice(None))
     recorded = Context(name, logging[1], ("missing", "recorded"))
     hole = find_hole(*logging, training=~study.split.calibrating, fitted=True, action=recorded)
     if hole.mass >= study.options.epsilon:

@@ -47,9 +47,10 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
     )
     # Algorithm 1 fits the logger on the training rows. Otherwise every row's action helps: half
     # of a small log can miss a region that the other half then calibrates on.
-    sample = Sample(np.arange(len(rows)), None, split.unit)
-    if options.method.rejects:
-        sample = Sample(split.training, split.training, split.unit)
+    fitted = split.as_promised(split.training if options.method.rejects else slice(None))
+    sample = Sample(
+        np.arange(len(rows))[fitted], None if isinstance(fitted, slice) else fitted, split.unit
+    )
     logger = recording = None
     if request.needs_logger:
         rng = options.rng("behavior")
