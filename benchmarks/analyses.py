@@ -235,6 +235,7 @@ WORLDS = {
     "weights to 55, fitted": World(steep(2), behavior="s"),
     "weights to 400, known": World(steep(3)),
     "weights to 400, fitted": World(steep(3), behavior="s"),
+    "0.5% unsupported, known": World(lambda s: np.where(s > 1.98, 0, 0.5)),
     "5% unsupported, known": World(holed, **binary(1)),
     "5% unsupported, Logged": World(holed, behavior=Logged("p"), **binary(1)),
     "5% unsupported, fitted": World(holed, behavior=None, **binary(1)),
@@ -242,10 +243,14 @@ WORLDS = {
     "12 clusters": World(clusters=12),
     "missing rewards, fitted": World(behavior="s", gaps=True),
     "lognormal, log sd 1": World(noise=lognormal(1)),
+    "lognormal, log sd 1.5": World(noise=lognormal(1.5)),
     "lognormal, log sd 2": World(noise=lognormal(2)),
     "1.4% successes": World(**binary(0.02)),
     "dose, known": World(policy=Gaussian("s / 2 + 0.5", 1), **DOSE),
     "Shift, fitted": World(policy=Shift(0.5), behavior="s", **DOSE),
+    "Shift, fitted, skewed doses": World(
+        policy=Shift(0.5), behavior=None, dose_noise=lambda rng, n: rng.gamma(4, 0.5, n) - 2, **DOSE
+    ),
     "Tilt, fitted": World(behavior="s", **TILT),
     "paired, known": World(**PART),
     "paired, fitted": World(behavior="s", **PART),
@@ -269,14 +274,15 @@ def means(logs):
     for name in WORLDS:
         found = np.array(run(partial(covered, name), range(logs), name)).T
         given = np.isfinite(found)
-        rows.append((name, share(given[2]), *(share(each[np.isfinite(each)]) for each in found)))
-    print_table(["World", "Interval given", "IPS", "SNIPS", "DR", "Bound"], rows)
+        cells = (share(each[np.isfinite(each)]) for each in found)
+        rows.append((name, int(given[2].sum()), *cells))
+    print_table(["World", "Intervals given", "IPS", "SNIPS", "DR", "Bound"], rows)
 
 
 BANDS = [
     "good overlap, known",
     "weights to 400, fitted",
-    "5% unsupported, known",
+    "0.5% unsupported, known",
     "missing rewards, fitted",
     "dose, known",
 ]
@@ -315,7 +321,7 @@ STUDIES = {
     "planning": (planning, 5),
     "confounding": (confounding, 0.25),
     "means": (means, 1),
-    "bands": (bands, 0.25),
+    "bands": (bands, 0.2),
 }
 
 if __name__ == "__main__":

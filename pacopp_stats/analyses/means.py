@@ -22,7 +22,7 @@ from pacopp_stats.weights import Cap, Ratios
 ESTIMATORS = ("ips", "snips", "dr")
 # The fewest units, in effect, for which the normal approximation is used.
 _FEWEST = 20
-# The most bias, in standard errors, if rewards beyond the log's reach differ by one sd.
+# The most of the target that may be beyond the log's reach, times the root of its effective size.
 _MOST_UNSEEN = 0.25
 _HEAVIEST_TAIL = 0.7
 _MOST_COEFFICIENTS, _ROWS_PER_COEFFICIENT = 300, 5
@@ -36,26 +36,20 @@ class Means:
     errors: Matrix  # estimators by units
     worth: float  # the effective number of units
     doubt: str  # why no interval would cover as often as it says, if none would
-    # How far IPS may be off because it takes the rewards that the log cannot reach for 0.
-    ips_bias: float = 0.0
+    # How far each estimate may be off for the few cases that the log cannot reach.
+    slack: FloatArray | float = 0.0
 
     def __sub__(self, other: "Means") -> "Means":
         estimates, errors = self.estimates - other.estimates, self.errors - other.errors
         worth, doubt = min(self.worth, other.worth), self.doubt or other.doubt
-        return Means(estimates, errors, worth, doubt, self.ips_bias + other.ips_bias)
-
-    @property
-    def ips_biased(self) -> bool:
-        return bool(self.ips_bias > _MOST_UNSEEN * np.linalg.norm(self.errors[0]))
+        return Means(estimates, errors, worth, doubt, self.slack + other.slack)
 
     def intervals(self, alpha: float) -> Matrix:
         """Each estimate's two limits."""
         if self.doubt:
             return np.full((len(self.estimates), 2), np.nan)
-        limits = self.estimates[:, None] + [_reach(e, self.worth, alpha) for e in self.errors]
-        if self.ips_biased:
-            limits[0] = np.nan
-        return limits
+        below, above = np.transpose([_reach(each, self.worth, alpha) for each in self.errors])
+        return (self.estimates + np.array([below - self.slack, above + self.slack])).T
 
 
 def _reach(errors: FloatArray, worth: float, alpha: float) -> FloatArray:
@@ -118,7 +112,9 @@ def estimate_means(fit: Fit, cases: Cases, model: RewardModel, *, bare: bool = F
         doubt = f"the policy is defined by a model whose {count:,} coefficients are too many"
     if cases.unit is not None:
         errors = np.array([np.bincount(cases.unit, each) for each in errors])
-    return Means(estimates, errors, worth, doubt, unseen * abs(ratio))
+    # Allow for unseen rewards two sd from the mean. IPS also takes them all for 0.
+    sd = math.sqrt((shares * ratios.weight) @ (reward - ratio) ** 2 / total)
+    return Means(estimates, errors, worth, doubt, unseen * (2 * sd + np.array([abs(ratio), 0, 0])))
 
 
 def _doubt(fit: Fit, worth: float, unseen: float) -> str:

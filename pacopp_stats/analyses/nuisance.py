@@ -38,6 +38,8 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class _Nudged(Known):
+    """A logger with given chances, which the rows are not asked to remember."""
+
     moved: Any = None
 
     def actions(self, rows: Rows) -> Actions:

@@ -1,35 +1,30 @@
 """Whether a log can speak for a policy, judged before any reward is read."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.analyses.prospects import group_prospects
 from pacopp_stats.analyses.refits import held_warnings, sentence
 from pacopp_stats.analyses.refusals import checked_frame, checked_options
-from pacopp_stats.arrays import FloatArray, Matrix
 from pacopp_stats.behavior import reweigh, weigh
 from pacopp_stats.design import caller_scope
 from pacopp_stats.diagnostics.tables import balance_table, weight_table
-from pacopp_stats.errors import OverlapError, PacoppError
-from pacopp_stats.learners import Band
-from pacopp_stats.methods import Scored
-from pacopp_stats.model import ScoredGroup, Scorer, Study, Weighting
+from pacopp_stats.errors import OverlapError
+from pacopp_stats.model import Study, Weighting
 from pacopp_stats.models import describe_rows, regions
 from pacopp_stats.models.inputs import take_contexts, thinned
 from pacopp_stats.policies import Policy, as_policy
-from pacopp_stats.predictor import Finish
 from pacopp_stats.reporting.canvas import BLUE, GREY, axes, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
 from pacopp_stats.reporting.numbers import number, percent
 from pacopp_stats.reporting.summary import scenario
 from pacopp_stats.stages import prepare, trace, weigh_target
 from pacopp_stats.stages.checks import locate_hole, refuse_hole
-from pacopp_stats.stages.conclude import Counts, calibrate_group, score_groups, tally_study, totals
-from pacopp_stats.stages.reach import smallest_epsilon
+from pacopp_stats.stages.conclude import tally_study
 from pacopp_stats.stages.weigh import choose_caps
 from pacopp_stats.units import effective_size
 from pacopp_stats.weights import Ratios
@@ -147,7 +142,7 @@ def overlap(
     with held_warnings() as warned:
         weighting, refusal = _weigh(study, target)
     hole = locate_hole(study, weighting.plain)
-    groups = pd.DataFrame(_groups(study, weighting))
+    groups = pd.DataFrame(group_prospects(study, weighting))
     shortfalls = [text for text in groups.pop("shortfall") if text]
     if shortfalls and not refusal:
         try:
@@ -193,66 +188,6 @@ def _weigh(study: Study, policy: Policy) -> tuple[Weighting, str]:
         ratios = reweigh(plain, study.recording, study.rows)
         caps = choose_caps(study, ratios)
         return Weighting(policy, plain, ratios, caps, math.inf, None), str(error)
-
-
-@dataclass(frozen=True)
-class _Everything:
-    """A band that misses no reward: the best that any learner could do."""
-
-    def score(self, x: Matrix, y: FloatArray) -> FloatArray:
-        return np.zeros(len(y))
-
-
-def _best_case(study: Study, weighting: Weighting) -> list[tuple[ScoredGroup, Scored]]:
-    """Each group's calibration rows, and those of them that the method keeps."""
-    options = study.options
-    scorer = Scorer(cast(Band, _Everything()), Finish(False, 0.0, *options.reward_range))
-    groups = score_groups(study, weighting, scorer, options.rng("calibration rows kept"))
-    return [(each, each.sample if options.method.rejects else each.everyone) for each in groups]
-
-
-def _groups(study: Study, weighting: Weighting) -> Iterator[dict[str, object]]:
-    options, labels = study.options, study.split.groups
-    cases, reaches = _best_case(study, weighting), _reaches(study, weighting)
-    for label, cap, reach, (group, kept) in zip(
-        labels, weighting.caps, reaches, cases, strict=True
-    ):
-        evidence = kept.evidence(options.epsilon)
-        counts = Counts(evidence, evidence, kept.weights.credit, totals(kept))
-        found = calibrate_group(counts, group, cap, options, options.delta / len(labels))
-        where = "" if options.by is None else f"Where {options.by} is {label!r}: "
-        yield {
-            **({} if options.by is None else {"group": label}),
-            "size": found.size,
-            "effective_size": found.effective_size,
-            "cap": cap.value,
-            "excess": found.excess,
-            "smallest_epsilon": reach,
-            "shortfall": found.shortfall and where + found.shortfall,
-        }
-
-
-def _reaches(study: Study, weighting: Weighting) -> list[float]:
-    """Each group's least epsilon. Caps and checks follow epsilon, so the largest is tried out."""
-    options = study.options
-
-    def under(weighting: Weighting) -> list[float]:
-        kept = [rows for _, rows in _best_case(study, weighting)]
-        if not options.method.pac:
-            return [1 / (int(np.isfinite(each.scores).sum()) + 1) for each in kept]
-        return [smallest_epsilon(each, options.delta / len(kept)) for each in kept]
-
-    reaches, tried = under(weighting), 0.0
-    while tried < max(reaches) < 1:
-        tried = max(reaches)
-        request = replace(study.request, options=replace(options, epsilon=tried))
-        with held_warnings():
-            try:
-                found = under(weigh_target(replace(study, request=request), weighting.policy))
-            except PacoppError:
-                found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(reaches)
-        reaches = list(map(max, reaches, found))
-    return reaches
 
 
 def _excess(groups: pd.DataFrame, ratios: Ratios) -> str:

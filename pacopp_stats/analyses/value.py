@@ -145,11 +145,6 @@ def policy_value(
     base, records = None if reference is None else fits.pop(reference), []
     for name, each in fits.items():
         found = means[name] if base is None else means[name] - means[reference]
-        if found.ips_biased and not found.doubt:
-            notes.append(
-                f"No IPS interval{f' for {name!r}' * several}: it takes the few rewards that the "
-                "log cannot reach for 0, which is far from the rest."
-            )
         lines = zip(ESTIMATORS, found.estimates, *found.intervals(alpha).T, strict=True)
         records += [(name, *line) for line in lines]
         if np.isfinite(bounds := _exact(each, base, cases, alpha)).any():
