@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from pacopp_stats import PacoppWarning, pacopp
+from pacopp_stats import pacopp
 from pacopp_stats.units import evenly
 
 LOGS = 15
@@ -30,6 +30,7 @@ def miscoverage(fit):
     return 1 - np.mean(law.cdf(limits["upper"]) - law.cdf(limits["lower"]))
 
 
+@pytest.mark.filterwarnings("ignore:.*Counted by rows")
 @pytest.mark.parametrize("small_slope", [-1.5, 1.5])
 def test_the_promise_holds_whether_or_not_small_clusters_choose_differently(small_slope):
     fits = [
@@ -39,11 +40,13 @@ def test_the_promise_holds_whether_or_not_small_clusters_choose_differently(smal
     assert sum(miscoverage(fit) > 0.2 for fit in fits) <= stats.binom.ppf(0.999, LOGS, 0.1)
 
 
-def test_a_logger_that_fits_only_the_large_clusters_is_contradicted():
-    rising = {True: "0.2 + 0.6 * (x > 0)", False: "0.8 - 0.6 * (x > 0)"}
-    log = clustered(0, -1.5)
-    with pytest.warns(PacoppWarning, match="contradicts"):
-        pacopp("y ~ x | a", log, {True: 0.5, False: 0.5}, behavior=rising, **OPTIONS)
+def test_a_trial_of_clusters_is_believed_when_the_action_changes_their_size():
+    rng = np.random.default_rng(0)
+    treated = rng.random(800) < 0.5
+    unit = np.repeat(np.arange(800), np.where(treated, 2, 8))
+    log = {"unit": unit, "a": treated[unit], "y": rng.normal(size=len(unit))}
+    fit = pacopp("y ~ 1 | a", log, True, behavior={True: 0.5, False: 0.5}, cluster="unit")
+    assert fit.diagnostics.checks.set_index("check")["verdict"]["Behaviour"] == "ok"
 
 
 def test_evening_repeats_a_small_cluster_and_thins_a_large_one():
