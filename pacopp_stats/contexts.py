@@ -25,4 +25,7 @@ class Context:
             return repr(self.levels[int(value)])
         if self.dated:
             return str(np.datetime64(round(value), "D"))
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        # Three digits of what differs between rows, so that years and latitudes stay apart.
+        spread = np.ptp(self.values[:: 1 + len(self.values) // 1000]) or abs(value) or 1
+        digits = 3 + int(np.log10(np.clip(abs(value) / spread, 1, 1e12)))
+        return f"{value:,.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"

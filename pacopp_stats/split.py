@@ -44,6 +44,14 @@ class Split:
         rows = np.arange(len(self.unit))[rows]
         return evenly(rows, self.unit[rows] * len(self.groups) + self.group[rows])
 
+    def modelled(self, options: Options) -> Selection:
+        """The rows that choose and fit a behaviour model.
+
+        Algorithm 1 takes the training rows. Otherwise every row's action helps: half of a small
+        log can miss a region that the other half then calibrates on.
+        """
+        return self.as_promised(self.training if options.method.rejects else slice(None))
+
     def by_group(self, *, calibrating: bool) -> list[IntArray]:
         """Each group's training or calibration rows."""
         rows = np.flatnonzero(self.calibrating) if calibrating else self.training

@@ -61,8 +61,8 @@ class Sensitivity(Printable):
         notes = [
             Note(
                 "Each row gives typical limits that keep the promise even if something unrecorded "
-                f"multiplied or divided the odds of each {action} by up to gamma. At 1 nothing is "
-                "hidden. The log cannot say which gamma is true."
+                f"multiplied or divided the odds of any value of {action} by up to gamma. At 1 "
+                "nothing is hidden. The log cannot say which gamma is true."
             )
         ]
         if isinstance(fit.weighting.policy, StatusQuo):

@@ -15,8 +15,9 @@ import numpy as np
 from pacopp_stats.actions import Actions, Categorical, Normal, rescale
 from pacopp_stats.arrays import FloatArray, Matrix, blocks
 from pacopp_stats.behavior import Known, Modelled, Stratified, reweigh, weigh
-from pacopp_stats.behavior.features import widen
+from pacopp_stats.behavior.recording import with_action
 from pacopp_stats.model import Fit
+from pacopp_stats.models.doses import spread_inputs
 from pacopp_stats.policies import StatusQuo
 from pacopp_stats.rows import Rows
 from pacopp_stats.weights import Ratios
@@ -25,7 +26,7 @@ _STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class LinearPredictor:
     """One linear predictor of a fitted model."""
 
     width: int
@@ -46,7 +47,7 @@ class _Nudged(Known):
         return self.moved
 
 
-def fitted_models(fit: Fit) -> list[list[Predictor]]:
+def fitted_models(fit: Fit) -> list[list[LinearPredictor]]:
     """The predictors of the behaviour model, and of the model of which rewards are recorded."""
     return [model for model in (list(_behavior(fit)), list(_recording(fit))) if model]
 
@@ -56,7 +57,7 @@ def _whitened(form: Any, inputs: Any) -> tuple[int, Callable[[slice], Matrix]]:
     return basis.rank, lambda rows: basis.change.T @ basis.columns(rows)
 
 
-def _behavior(fit: Fit) -> Iterator[Predictor]:
+def _behavior(fit: Fit) -> Iterator[LinearPredictor]:
     logger, rows = fit.study.logger, fit.study.rows
     if isinstance(fit.weighting.policy, StatusQuo):
         return
@@ -69,16 +70,16 @@ def _behavior(fit: Fit) -> Iterator[Predictor]:
         design = _whitened(logger.model.form, logger.inputs[0](rows))
     else:
         mean, *spread = (read(rows) for read in logger.inputs)
-        given = (
-            replace(spread[0], contexts=mean.contexts)
-            if spread
-            else replace(mean, x=mean.x[:, :1], names=mean.names[:1])
+        given = spread_inputs(mean, spread[0] if spread else None)
+        yield LinearPredictor(*_whitened(logger.model.mean, mean), partial(_move_doses, fit, 1, 0))
+        yield LinearPredictor(
+            *_whitened(logger.model.log_sd, given), partial(_move_doses, fit, 0, 1)
         )
-        yield Predictor(*_whitened(logger.model.mean, mean), partial(_move_doses, fit, 1, 0))
-        yield Predictor(*_whitened(logger.model.log_sd, given), partial(_move_doses, fit, 0, 1))
         return
     for code in range(1, len(rows.labels)):
-        yield Predictor(*design, partial(_move_odds, fit, code), isinstance(logger, Stratified))
+        yield LinearPredictor(
+            *design, partial(_move_odds, fit, code), isinstance(logger, Stratified)
+        )
 
 
 def _weights(fit: Fit, moved: Actions) -> Ratios:
@@ -109,23 +110,23 @@ def _move_doses(fit: Fit, shift: int, stretch: int) -> tuple[FloatArray, FloatAr
     return z * typical / sd if shift else z**2 - 1, score, _weights(fit, moved)
 
 
-def _recording(fit: Fit) -> Iterator[Predictor]:
+def _recording(fit: Fit) -> Iterator[LinearPredictor]:
     recording, rows, ratios = fit.study.recording, fit.study.rows, fit.weighting.ratios
     if recording is None:
         return
     inputs, chance = recording.features.inputs(rows), recording.chance(rows)
-    inputs = replace(widen(inputs, [rows.action]), contexts=(*inputs.contexts, rows.action))
+    inputs = with_action(inputs, rows.action)
     score = ~np.isnan(rows.reward) - chance
     moved = replace(ratios, weight=ratios.weight * (1 - _STEP * (1 - chance)))
-    yield Predictor(*_whitened(recording.model.form, inputs), lambda: (score, score, moved))
+    yield LinearPredictor(*_whitened(recording.model.form, inputs), lambda: (score, score, moved))
 
 
-def correction(fit: Fit, model: list[Predictor], terms: Callable[[Ratios], Matrix]) -> Matrix:
+def correction(fit: Fit, model: list[LinearPredictor], terms: Callable[[Ratios], Matrix]) -> Matrix:
     """What each row adds to the error of each line's sum of terms, by moving this model's fit."""
     study, base = fit.study, terms(fit.weighting.ratios)
     size, width = len(study.rows), sum(predictor.width for predictor in model)
-    # Algorithm 1 fits its models on the training rows alone.
-    used = ~study.split.calibrating | (model[0].counted or not fit.options.method.rejects)
+    fitted = slice(None) if model[0].counted else study.split.modelled(fit.options)
+    used = np.bincount(np.arange(size)[fitted], minlength=size)
     residuals, scores, slopes = [], [], []
     for predictor in model:
         residual, score, ratios = predictor.nudge()

@@ -15,7 +15,7 @@ from pacopp_stats.model import ScoredGroup, Scorer, Study, Weighting
 from pacopp_stats.predictor import Finish
 from pacopp_stats.stages import weigh_target
 from pacopp_stats.stages.conclude import Counts, calibrate_group, score_groups, totals
-from pacopp_stats.stages.reach import smallest_epsilon
+from pacopp_stats.stages.reach import epsilon_within_reach
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,12 @@ def group_prospects(study: Study, weighting: Weighting) -> Iterator[dict[str, ob
 
 
 def _reaches(study: Study, weighting: Weighting) -> list[float]:
-    """Each group's least epsilon. Caps and checks follow epsilon, so the largest is tried out."""
+    """Each group's least epsilon. The checks follow epsilon too, so the largest is tried out."""
     options = study.options
 
     def under(weighting: Weighting) -> list[float]:
-        kept = [rows for _, rows in _best_case(study, weighting)]
-        if not options.method.pac:
-            return [1 / (int(np.isfinite(each.scores).sum()) + 1) for each in kept]
-        return [smallest_epsilon(each, options.delta / len(kept)) for each in kept]
+        groups = [group for group, _ in _best_case(study, weighting)]
+        return [epsilon_within_reach(each, options, options.delta / len(groups)) for each in groups]
 
     reaches, tried = under(weighting), 0.0
     while tried < max(reaches) < 1:

@@ -67,9 +67,7 @@ class Stability(Printable):
         refused = splits[splits["problem"] != ""]
         notes = []
         if np.isfinite(self.movement):
-            moves = (
-                f"One case's limit typically has a range of {number(self.movement)} over splits."
-            )
+            moves = f"A typical case's limit moves by up to {number(self.movement)} between splits."
             notes.append(Note(moves))
         if short := int((~splits["informative"]).sum()) - len(refused):
             text = f"In {counted(short, 'split')}, some or all limits were the whole range."

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 # The log is thin for whatever the target does this many times as often as the logger.
 _THIN = 10.0
+_NEGLIGIBLE = 0.001
 _DESCRIBED_ROWS = 200_000
 
 
@@ -70,13 +71,13 @@ class Overlap(Printable):
     _findings: Fields
 
     def tidy(self) -> pd.DataFrame:
-        """A row per group: calibration's size, effective_size, cap, excess and smallest_epsilon."""
+        """A row per group: its calibration rows as `fit.calibration` has them, and the verdict."""
         return self._groups.copy()
 
     def summary(self) -> Document:
         """The verdict, the thinnest regions and the least balanced contexts."""
         thinnest = self.regions.head(5).round({"effective_size": 0})
-        thinnest["thin"] = thinnest["thin"].map(percent, na_action="ignore")
+        thinnest["thin"] = thinnest["thin"].round(3).map(percent, na_action="ignore")
         thinnest.columns = ["Where", "Rows", "Worth", "Thin"]
         balance = self.balance.sort_values("before", key=abs, ascending=False).head(10)
         groups = self._groups.filter(["group", "size", "effective_size", "smallest_epsilon"])
@@ -86,7 +87,11 @@ class Overlap(Printable):
             self._findings,
             *(Note(sentence(problem), alert=True) for problem in self.problems),
             *([Table("groups", groups.astype({"Group": str}))] if "Group" in groups else []),
-            Table("regions", thinnest.dropna(axis="columns"), "Where a row is worth least"),
+            Table(
+                "regions",
+                thinnest.dropna(axis="columns"),
+                "Where the log is thinnest (Worth: as many rows of equal weight)",
+            ),
             Table(
                 "balance",
                 balance.round(2).rename(columns=str.capitalize),
@@ -143,27 +148,30 @@ def overlap(
         weighting, refusal = _weigh(study, target)
     hole = locate_hole(study, weighting.plain)
     groups = pd.DataFrame(group_prospects(study, weighting))
-    shortfalls = [text for text in groups.pop("shortfall") if text]
+    reasons = groups.pop("shortfall")
+    shortfalls = [text for text in reasons if text]
     if shortfalls and not refusal:
         try:
             refuse_hole(study, hole)
         except OverlapError as error:
             refusal = str(error)
     supported, reach = not (refusal or shortfalls), float(groups["smallest_epsilon"].max())
+    groups["supported"] = (reasons == "") & (not refusal)
     tally = tally_study(study, weighting, study.split.calibrating)
     weights = weight_table(study, tally)
     table, thin = _thin_places(study, weighting.ratios)
     verdict = "supports" if supported else "does not support"
     findings = {
         "Verdict": f"The log {verdict} epsilon = {checked.epsilon:g}, delta = {checked.delta:g}.",
-        "Within reach": f"epsilon from about {reach:g}, with limits that are wide near there"
+        "Within reach": f"epsilon from about {reach:g}, though near that the limits are wide"
         if reach < 1
         else "",
         "Effective size": f"{tally.used:,} rows are worth {weights['effective_size'][0]:,.0f}; "
         f"top weight {number(weights['top_weight'][0])}",
         "Excess": _excess(groups, weighting.ratios),
         "Thin": thin,
-        "Never tried": hole.where and f"{hole.where}: {percent(hole.mass)} of the policy",
+        "Never tried": f"{hole.where}: {percent(hole.mass)} of the policy"
+        * (hole.mass >= _NEGLIGIBLE),
     }
     return Overlap(
         supported,
@@ -220,7 +228,7 @@ def _thin_places(study: Study, ratios: Ratios) -> tuple[pd.DataFrame, str]:
     table = pd.DataFrame(records, columns=["region", "rows", "effective_size", "thin"])
     order = np.argsort((table["effective_size"] / table["rows"]).to_numpy(float), kind="stable")
     words = ""
-    if thin.mean() >= 0.001:
+    if thin.mean() >= _NEGLIGIBLE:
         rule = describe_rows(contexts, thin > thin.max() / 2)
         words = f"{percent(thin.mean())} of the policy is beyond a weight of {_THIN:g}"
         words += rule and f", most of all where {rule}"

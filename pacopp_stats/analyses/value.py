@@ -149,7 +149,11 @@ def policy_value(
         records += [(name, *line) for line in lines]
         if np.isfinite(bounds := _exact(each, base, cases, alpha)).any():
             records.append((name, "exact", np.nan, *bounds))
-    what = "under each policy" if base is None else f"under each policy, less {reference!r}"
+    what = (
+        "under each policy"
+        if base is None
+        else f"under each policy, minus that under {reference!r}"
+    )
     what = what if several else scenario(first.weighting.policy, study.rows.action.name)
     table = pd.DataFrame(records, columns=_COLUMNS)
     return PolicyValue(

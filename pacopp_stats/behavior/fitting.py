@@ -127,5 +127,7 @@ def _fit_model(
     extra = [name for name in others if name not in terms.columns]
     form = " + ".join([terms.text, *extra, *model.added])
     if named is not None and named.spread is not None:
-        form += f" | {named.spread.text}"
+        form += f"; log sd: {named.spread.text}"
+    if isinstance(model, DoseModel):
+        form = "; ".join([form, *model.beyond_mean])
     return Modelled(model, tuple(readers), family, form, rows.labels, searched=named is None)

@@ -12,7 +12,7 @@ from pacopp_stats.models import ChoiceModel, Inputs, Sample, fit_choices
 from pacopp_stats.rows import Rows
 
 
-def _with_action(inputs: Inputs, action: Context) -> Inputs:
+def with_action(inputs: Inputs, action: Context) -> Inputs:
     return replace(widen(inputs, [action]), contexts=(*inputs.contexts, action))
 
 
@@ -25,14 +25,14 @@ class Recording:
 
     @classmethod
     def fit(cls, rows: Rows, features: Features, sample: Sample) -> "Recording":
-        inputs = _with_action(features.inputs(rows), rows.action)
+        inputs = with_action(features.inputs(rows), rows.action)
         return cls(fit_choices(inputs, (~np.isnan(rows.reward)).astype(int), 2, sample), features)
 
     def _chance(self, inputs: Inputs, action: Context, taken: Array) -> FloatArray:
         taken = np.broadcast_to(taken, len(inputs.x))
         chance = np.empty(len(taken))
         for block in blocks(len(taken), 4):
-            part = _with_action(inputs.take(block), replace(action, values=taken[block]))
+            part = with_action(inputs.take(block), replace(action, values=taken[block]))
             chance[block] = self.model.actions(part).chances[1]
         return chance
 

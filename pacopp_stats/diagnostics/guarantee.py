@@ -103,7 +103,7 @@ def _assumptions(fit: Fit) -> list[str]:
     study, options = fit.study, fit.options
     action, reward = study.rows.action.name, study.reader.reward_name
     columns = study.features.columns
-    contexts = listing(columns, quote=False)
+    contexts = listing(columns, most=30, quote=False)
     assumptions = []
     if study.logger is not None and not isinstance(fit.weighting.policy, StatusQuo):
         covered = f"{contexts} cover{'s' * (len(columns) == 1)} all that" if columns else "nothing"
@@ -112,14 +112,15 @@ def _assumptions(fit: Fit) -> list[str]:
         )
     if (gamma := fit.weighting.gamma) > 1:
         assumptions = [
-            f"the true odds of each {action} are within a factor of {gamma:g} of those used, "
-            "whatever hidden causes there are"
+            f"the true odds of each value of {action} are within a factor of {gamma:g} of those "
+            "used, whatever hidden causes there are"
         ]
     if _assumes_overlap(fit):
         assumptions.append("the logger could take every action that the policy takes")
     if study.recording is not None:
         assumptions.append(
-            f"{reward} is missing at random, given {listing([*columns, action], quote=False)}"
+            f"{reward} is missing at random, given "
+            f"{listing([*columns, action], most=31, quote=False)}"
         )
     dropped = set(fit.tally.missing)
     if dropped and isinstance(study.logger, Known):

@@ -39,15 +39,20 @@ class DoseModel:
 
     @property
     def added(self) -> tuple[str, ...]:
-        """What the search added to a linear Gaussian model, in words."""
-        words = [*self.mean.words, *(f"sd: {term}" for term in self.log_sd.words)]
+        """The terms that the search added to the mean, in words."""
+        return tuple(self.mean.words)
+
+    @property
+    def beyond_mean(self) -> tuple[str, ...]:
+        """What it found of the spread and the shape."""
+        words = [f"log sd: {' + '.join(self.log_sd.words)}"] * bool(self.log_sd.words)
         if isinstance(self.shape, NormalMixture):
-            words.append(f"mixture of {len(self.shape.shares)} Gaussians")
+            words.append(f"residuals: a mixture of {len(self.shape.shares)} Gaussians")
         return tuple(words)
 
     def actions(self, inputs: Inputs, spread: Inputs | None = None) -> Doses:
         mean = _predict(self.mean, self.mean_slopes, inputs)
-        log_sd = _predict(self.log_sd, self.log_sd_slopes, _spread_inputs(inputs, spread))
+        log_sd = _predict(self.log_sd, self.log_sd_slopes, spread_inputs(inputs, spread))
         return rescale(self.shape, mean, np.exp(np.clip(log_sd, *self.limits)))
 
     def coefficients(self) -> dict[str, tuple[tuple[str, ...], FloatArray]]:
@@ -62,7 +67,7 @@ def _predict(form: Form, slopes: FloatArray, inputs: Inputs) -> FloatArray | flo
     return float(slopes[0]) if len(slopes) == 1 else form.times(slopes, inputs)
 
 
-def _spread_inputs(inputs: Inputs, spread: Inputs | None) -> Inputs:
+def spread_inputs(inputs: Inputs, spread: Inputs | None) -> Inputs:
     """The given terms of the log sd, by default the intercept, with the mean's contexts."""
     if spread is None:
         return Inputs(inputs.x[:, :1], inputs.names[:1], inputs.contexts)
@@ -84,7 +89,7 @@ def fit_doses(
     >>> print(round(law.mean, 6), round(law.sd, 6))
     3.0 2.0
     """
-    spread = _spread_inputs(inputs, spread)
+    spread = spread_inputs(inputs, spread)
     # A large level would otherwise leak rounding error into every coefficient.
     level = dose.mean()
     dose = dose - level

@@ -31,7 +31,8 @@ def _aim(fit: Fit) -> Iterator[str]:
     yield (
         f"We computed {limits} for {fit.study.reader.reward_name} under a "
         f"target policy for {fit.study.rows.action.name} ({fit.weighting.policy}) by off-policy "
-        f"split conformal prediction, with pacopp-stats {metadata.version('pacopp-stats')}."
+        "split conformal prediction (after Wan, Li and Wu, 2025), with pacopp-stats "
+        f"{metadata.version('pacopp-stats')}."
     )
 
 
@@ -46,6 +47,11 @@ def _rows(fit: Fit) -> Iterator[str]:
         f"The {fit.tally.used:,} rows were split {how}{whole} into {counts['training']:,} for "
         f"training and {counts['calibration']:,} for calibration."
     )
+    if fit.study.partitioned:
+        yield (
+            f"Any model of the log was fitted on a random sample of {len(fit.study.rows):,} rows, "
+            "and calibration scores were rounded up to a grid."
+        )
     if unrewarded := counts["unrewarded"]:
         treatment = "any such calibration row was counted as missed"
         if fit.study.recording is not None:

@@ -188,7 +188,7 @@ def method(fit: Fit) -> Iterator[tuple[str, str]]:
     allowed, size = binomial.critical_value, binomial.size
     rule = f"at most k = {counted(allowed, 'miss')} in M = {counted(size, 'row')}"
     if allowed < 0:
-        rule = f"k = -1, as M = {size:,} is too few rows"
+        rule = f"k = -1 (no limit) from M = {counted(size, 'row')}"
     used = options.method.rejects and options.method.pac
     yield "Exact binomial", rule if used else f"for reference, not used: {rule}"
 

@@ -126,10 +126,13 @@ def refuse_hole(study: Study, hole: Hole) -> None:
 
 
 def hole_message(study: Study, hole: Hole) -> str:
+    remedy = "Keep to the logged actions there, with Where(condition, StatusQuo(), ...)"
+    if not study.rows.labels:
+        remedy = "Keep the doses nearer to the logged ones"
     return (
         f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy does, "
-        f"and the limits may miss only {percent(study.options.epsilon)}. Keep to the logged "
-        "actions there, with Where(condition, StatusQuo(), ...), or leave those cases out."
+        f"and the limits may miss only {percent(study.options.epsilon)}. {remedy}, or leave those "
+        "cases out."
     )
 
 

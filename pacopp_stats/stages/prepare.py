@@ -45,9 +45,7 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
     features = Features(
         tuple(design.names), in_formula, others, levels, options.by, split.groups, request.targets
     )
-    # Algorithm 1 fits the logger on the training rows. Otherwise every row's action helps: half
-    # of a small log can miss a region that the other half then calibrates on.
-    fitted = split.as_promised(split.training if options.method.rejects else slice(None))
+    fitted = split.modelled(options)
     sample = Sample(
         np.arange(len(rows))[fitted], None if isinstance(fitted, slice) else fitted, split.unit
     )

@@ -7,26 +7,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from pacopp_stats.calibration import p_value
 from pacopp_stats.errors import counted
-from pacopp_stats.methods import Scored
 from pacopp_stats.model import Calibration, ScoredGroup
 from pacopp_stats.options import Options
 from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.units import count_units
 from pacopp_stats.weights import Cap, candidate_caps, cap_weights
-
-
-def smallest_epsilon(scored: Scored, delta: float) -> float:
-    """The least epsilon, to two digits, that these rows support if none is missed; 1 if none."""
-
-    def passes(epsilon: float) -> bool:
-        evidence = scored.evidence(epsilon)
-        return p_value(evidence.terms(math.inf), evidence.bound) <= delta
-
-    grid = [digits / 10**power for power in range(9, 1, -1) for digits in range(10, 100)]
-    place = bisect.bisect_left(grid, True, key=passes)
-    return grid[place] if place < len(grid) else 1.0
 
 
 def epsilon_within_reach(group: ScoredGroup, options: Options, delta: float) -> float:

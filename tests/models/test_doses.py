@@ -55,7 +55,7 @@ def test_the_search_comes_close_to_the_true_density(linear, truth, words):
     model = fit_doses(linear(s), truth(s).rvs(random_state=rng), searching(8000))
     doses = truth(fresh).rvs(random_state=rng)
     ratio = np.exp(model.actions(linear(fresh)).log_density(doses) - truth(fresh).logpdf(doses))
-    assert any(words in term for term in model.added)
+    assert any(words in term for term in model.added + model.beyond_mean)
     total_variation = np.maximum(1 - ratio, 0).mean()
     assert total_variation < 0.05
 
@@ -66,7 +66,8 @@ def test_a_linear_gaussian_dose_nearly_always_stays_one(linear):
         rng = np.random.default_rng(seed)
         inputs = linear(rng.normal(size=(6, 600)))
         model = fit_doses(inputs, inputs.x[:, 1] + rng.normal(size=600), searching(600))
-        plain += isinstance(model.actions(inputs), Normal) and not model.added
+        unchanged = not model.added and not model.beyond_mean
+        plain += isinstance(model.actions(inputs), Normal) and unchanged
     assert plain >= 37
 
 

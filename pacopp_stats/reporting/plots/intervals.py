@@ -50,6 +50,10 @@ def draw_intervals(fit: Fit, ax: "Axes", context: Context) -> None:
     exact = set(fit.predictor.schema.kinds) <= {context.name}
     rows = placed[thinned(len(placed), _BAND_ROWS)]
     band = _median_sets(_sets(fit, rows), place[rows], labelled=labelled, exact=exact)
+    # The end of the reward range is no fitted limit.
+    band = band.assign(
+        **{"lower": {"upper": np.inf}, "upper": {"lower": -np.inf}}.get(fit.options.side, {})
+    )
 
     reward, weight = fit.study.rows.reward, fit.weighting.ratios.weight
     followers = placed[(weight[placed] > 0) & ~np.isnan(reward[placed])]
