@@ -8,6 +8,7 @@ import numpy as np
 from pacopp_stats.arrays import Matrix
 from pacopp_stats.contexts import Context
 from pacopp_stats.design import MAX_LEVELS, as_context
+from pacopp_stats.design.limits import check_cells
 from pacopp_stats.models import Inputs
 from pacopp_stats.policies import Policy
 from pacopp_stats.rows import Rows, as_labels
@@ -26,12 +27,17 @@ def widen(inputs: Inputs, contexts: Sequence[Context]) -> Inputs:
         names += (
             [context.name] if levels is None else [f"{context.name}[T.{v}]" for v in levels[1:]]
         )
-    x: Matrix = np.empty((len(inputs.x), len(names)), order="F")
+    check_cells(len(inputs.x), len(names))
+    x: Matrix = np.zeros((len(inputs.x), len(names)), order="F")
     x[:, : (start := len(inputs.names))] = inputs.x
     for context in contexts:
-        values = context.values[:, None]
-        block = values if context.levels is None else values == np.arange(1, len(context.levels))
-        x[:, start : (start := start + block.shape[1])] = block
+        if context.levels is None:
+            x[:, start] = context.values
+            start += 1
+        else:
+            rows = np.flatnonzero(context.values)
+            x[rows, context.values[rows].astype(int) + (start - 1)] = 1
+            start += len(context.levels) - 1
     return replace(inputs, x=x, names=tuple(names))
 
 

@@ -21,6 +21,16 @@ def check_width(what: str, width: int) -> None:
         )
 
 
+def check_cells(rows: int, width: int) -> None:
+    """Refuse a matrix larger than the limit."""
+    if width * rows > MAX_CELLS:
+        raise DataError(
+            f"{rows:,} rows by {width:,} design columns would take {8e-9 * width * rows:,.0f} GB, "
+            f"and the limit is {8e-9 * MAX_CELLS:,.0f} GB. Use fewer terms or levels, or a "
+            "random sample of the rows."
+        )
+
+
 def too_many_levels(name: str, count: int, example: object) -> DataError:
     """The error for a context with too many labels to give each a coefficient."""
     return DataError(

@@ -266,9 +266,4 @@ def _check_size(width: int, training: int, rows: int, factors: Mapping[str, Fact
             f"the formula needs {width:,} design columns{blame}, more than the "
             f"{counted(training, 'training row')} can determine. Use fewer terms or more rows."
         )
-    if width * rows > limits.MAX_CELLS:
-        raise DataError(
-            f"{rows:,} rows by {width:,} design columns would take {8e-9 * width * rows:,.0f} GB, "
-            f"and the limit is {8e-9 * limits.MAX_CELLS:,.0f} GB. Use fewer terms or levels, or a "
-            "random sample of the rows."
-        )
+    limits.check_cells(rows, width)
