@@ -72,7 +72,7 @@ def find_levels(column: pd.Series) -> tuple[object, ...]:
 
 def level_codes(column: pd.Series, levels: tuple[object, ...]) -> IntArray:
     """Each value's place among the levels, or -1."""
-    return pd.Index(levels, tupleize_cols=False).get_indexer(column)
+    return pd.Index(levels, tupleize_cols=False).get_indexer(column).astype(np.int32)
 
 
 def as_labels(column: pd.Series, levels: tuple[object, ...]) -> Context:

@@ -73,8 +73,9 @@ def solve_quantiles(
     if weights is not None:
         weights = weights / (weights.max(initial=0) or 1)
         # All lighter rows together weigh no more than the rounding error in the loss.
-        rows = np.flatnonzero(weights * len(x) > 1e-14 * weights.sum())
-        if len(rows) < len(x):
+        counts = weights * len(x) > 1e-14 * weights.sum()
+        if not counts.all():
+            rows = np.flatnonzero(counts)
             x, y, weights = take_rows(x, rows), y[rows], weights[rows]
     coefficients = np.zeros((len(levels), x.shape[1]))
     transform = whitening(x, weights)

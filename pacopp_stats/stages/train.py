@@ -21,7 +21,8 @@ def train(study: Study, weighting: Weighting) -> Scorer:
     weight = np.minimum(weight, np.sqrt(len(training)))
     # Weights too small to matter would only cost the solver its precision.
     kept = weight > 1e-10 * weight.max(initial=0)
-    x, y = take_rows(rows.x, training[kept]), rows.reward[training[kept]]
+    training, weight = training[kept], weight[kept]
+    x, y = take_rows(rows.x, training), rows.reward[training]
     learner = resolve_learner(options.learner)
-    band = learner(Training(x, y, weight[kept], options.levels, rows.x, options.rng("learner")))
+    band = learner(Training(x, y, weight, options.levels, rows.x, options.rng("learner")))
     return Scorer(band, finish)
