@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats import saving
+from pacopp_stats.arguments import as_list
 from pacopp_stats.diagnostics import evaluation, tables
 from pacopp_stats.diagnostics.guarantee import Guarantee, guarantee
 from pacopp_stats.model import Fit
@@ -108,9 +109,7 @@ class PacoppResult:
         """
         if deltas is None:
             deltas = sorted({0.5, 0.25, 0.1, 0.05, 0.01, self.delta}, reverse=True)
-        return tables.critical_values(
-            self._fit, deltas if isinstance(deltas, Iterable) else [deltas]
-        )
+        return tables.critical_values(self._fit, as_list(deltas))
 
     def evaluate(
         self, data: Any, *, by: str | None = None, on_policy: bool = False

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from pacopp_stats.arguments import as_seed, checked_count, one_of
 from pacopp_stats.arrays import FloatArray, IntArray
-from pacopp_stats.errors import PacoppError
-from pacopp_stats.options import as_seed, one_of
 from pacopp_stats.policies import Always, Discrete, EpsilonGreedy, Gaussian, Policy, Rule, Uniform
 
 # From contexts and a random stream to the logged actions, their chances and their rewards.
@@ -181,9 +179,7 @@ def simulate(
     True
     """
     world = SCENARIOS[one_of("scenario", scenario, SCENARIOS)]
-    if not isinstance(n, Integral) or n < 1:
-        raise PacoppError(f"n={n!r} is not a number of rows. Give a whole number from 1 up.")
-    rng = np.random.default_rng(as_seed(seed))
+    n, rng = checked_count("n", n), np.random.default_rng(as_seed(seed))
     s = rng.normal(0, world.context_sd, n)
     action, propensity, reward = world.draw(s, rng)
     data = pd.DataFrame({"s": s, "a": action, "r": reward, "propensity": propensity})

@@ -20,7 +20,7 @@ class Tally:
     rows: Counter[str]  # given, blank, training, calibration and unrewarded
     missing: Counter[str]  # dropped rows, by the column that they lack
     # A column for each action, or one for all doses: the rows, those with weight, the sums of the
-    # weights and their squares, and the target's mass.
+    # weights and their squares, the target's mass, and what that mass is a share of.
     by_action: FloatArray
     top_weights: FloatArray
     lowest_chance: float  # that the logger gave an action which the target wants; NaN if unknown
@@ -72,7 +72,7 @@ def tally_rows(
     by_action = np.array(
         [
             np.bincount(taken, each, actions)
-            for each in (None, weight > 0, weight, weight**2, weight)
+            for each in (None, weight > 0, weight, weight**2, weight, weight)
         ],
         float,
     )
@@ -81,7 +81,7 @@ def tally_rows(
     target, logger, lowest = plain.target, plain.logger, np.nan
     following = (plain.weight > 0).astype(float)
     if isinstance(target, Categorical) and len(target.chances) == len(rows.labels):
-        by_action[-1] = target.chances.mean(axis=1) * len(rows)
+        by_action[-2:] = target.chances.mean(axis=1) * len(rows), by_action[0]
         following = following if relative else target.chance(taken)
         if isinstance(logger, Categorical):
             lowest = float(np.where(target.chances > 0, logger.chances, 1).min())

@@ -89,3 +89,7 @@ def test_each_purpose_has_a_stream_of_its_own():
 def test_a_combination_with_no_meaning_is_refused(trial, policy, options, error, message):
     with pytest.raises(error, match=message):
         pacopp("r ~ s | a", trial, policy, **options)
+
+
+def test_the_analyses_have_the_defaults_of_a_fit():
+    assert Options.check.__kwdefaults__ == pacopp.__kwdefaults__

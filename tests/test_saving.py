@@ -261,3 +261,11 @@ def test_code_in_a_term_is_refused_and_not_run(path, monkeypatch, code):
     with pytest.raises(FormulaError, match="will not be run"):
         load(path)
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("learner", ["neural", "density"])
+def test_a_flexible_learner_with_nothing_to_learn_gives_a_flat_band(trial, tmp_path, learner):
+    fit = pacopp("r ~ s | a", trial.assign(r=1.5), 1, behavior={0: 0.5, 1: 0.5}, learner=learner)
+    assert fit.tidy()["estimate"].tolist() == [1.5, 0, 1.5, 0]
+    fit.save(tmp_path / "fit.json")
+    pd.testing.assert_frame_equal(load(tmp_path / "fit.json").predict(trial), fit.predict(trial))

@@ -22,14 +22,14 @@ from pacopp_stats.analyses.regression import RewardModel
 from pacopp_stats.design import as_frame, caller_scope
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import OverlapError, PacoppError, PolicyError, warn
-from pacopp_stats.model import Fit, Study
+from pacopp_stats.model import Fit, Request, Study
 from pacopp_stats.options import Options
 from pacopp_stats.policies import Policy, StatusQuo, as_policy
 from pacopp_stats.reader import MAX_ACTIONS
 from pacopp_stats.reporting.canvas import plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
 from pacopp_stats.result import PacoppResult
-from pacopp_stats.stages import Request, conclude, prepare, trace, train, weigh_target
+from pacopp_stats.stages import conclude, prepare, trace, train, weigh_target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -213,7 +213,9 @@ def _shared_study(
             study = call.study(*targets.values() or [StatusQuo()])
     except PacoppError:
         with held_warnings():
-            call.study(StatusQuo())  # A fault that no policy brought is raised.
+            # A fault that no target brought is raised. StatusQuo would never read a given logger.
+            behavior = call.options.behavior
+            call.study(behavior if isinstance(behavior, Policy) else StatusQuo())
             for name, policy in list(targets.items()):
                 try:
                     call.study(policy)

@@ -19,6 +19,7 @@ from pacopp_stats.analyses.refits import (
     whole_risk,
 )
 from pacopp_stats.analyses.refusals import checked_fit
+from pacopp_stats.arguments import as_list
 from pacopp_stats.arrays import FloatArray
 from pacopp_stats.calibration import Evidence, p_value
 from pacopp_stats.errors import PacoppError
@@ -160,7 +161,7 @@ def _wider(new: Calibration, old: Calibration, gamma: float) -> Calibration:
 
 
 def _checked_gammas(gammas: object) -> list[float]:
-    listed = list(gammas) if isinstance(gammas, Iterable) else [gammas]
+    listed = as_list(gammas)
     if not listed or not all(isinstance(g, Real) and 1 <= float(g) < math.inf for g in listed):
         raise PacoppError(
             f"gammas={gammas!r:.60} are not factors by which odds could be off. Give finite "

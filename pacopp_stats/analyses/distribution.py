@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from pacopp_stats.analyses.cases import Cases, conditions, credit, overfitted, unrecorded
 from pacopp_stats.analyses.refits import progress
 from pacopp_stats.analyses.refusals import checked_fit
+from pacopp_stats.arguments import checked_numbers
 from pacopp_stats.arrays import FloatArray
-from pacopp_stats.calibration.inputs import checked_numbers
 from pacopp_stats.reporting.canvas import BLUE, axes, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
 from pacopp_stats.reporting.numbers import percent

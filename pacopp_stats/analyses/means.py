@@ -10,11 +10,11 @@ from pacopp_stats.analyses.cases import Cases, chance_taken, overfitted, unrecor
 from pacopp_stats.analyses.nuisance import correction, fitted_models
 from pacopp_stats.analyses.regression import RewardModel
 from pacopp_stats.arrays import FloatArray, Matrix
-from pacopp_stats.errors import OverlapError
+from pacopp_stats.errors import OverlapError, counted
 from pacopp_stats.model import Fit
 from pacopp_stats.models.inputs import thinned
 from pacopp_stats.policies import Logged, StatusQuo
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.stages.checks import check_mean_weight, locate_hole
 from pacopp_stats.units import effective_size
 from pacopp_stats.weights import Cap, Ratios
@@ -121,12 +121,14 @@ def _doubt(fit: Fit, worth: float, unseen: float) -> str:
     """Why the weights rule out a normal approximation, if they do."""
     study, weighting = fit.study, fit.weighting
     if overfitted(fit):
-        return "the error of a scikit-learn behaviour model is unknown (behavior=None has one)"
+        return (
+            "the error of a scikit-learn behaviour model is unknown. Leave behavior out to get one"
+        )
     if weighting.misfit is not None and weighting.misfit.failed:
         return "the log contradicts the given behaviour policy"
     if worth < _FEWEST:
-        noun = "rows" if study.split.unit is None else "clusters"
-        return f"the log is worth only {number(worth, scale=100)} {noun} for this policy"
+        noun = "row" if study.split.unit is None else "cluster"
+        return f"the log is worth only {counted(round(worth), noun)} for this policy"
     if unseen * math.sqrt(worth) > _MOST_UNSEEN:
         return f"{percent(unseen)} of the policy goes to actions that the log seldom or never tried"
     try:

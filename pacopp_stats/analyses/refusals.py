@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.arguments import one_of
 from pacopp_stats.design import as_frame, is_partitioned
 from pacopp_stats.errors import DataError, PacoppError
 from pacopp_stats.model import Fit
-from pacopp_stats.options import Options, one_of
+from pacopp_stats.options import Options
 from pacopp_stats.policies import Tilt
 from pacopp_stats.result import PacoppResult
 

@@ -19,10 +19,10 @@ from pacopp_stats.analyses.refits import (
     whole_risk,
 )
 from pacopp_stats.analyses.refusals import checked_fit
+from pacopp_stats.arguments import as_list, as_seed
 from pacopp_stats.errors import PacoppError, counted
 from pacopp_stats.model import Fit
 from pacopp_stats.models.inputs import thinned
-from pacopp_stats.options import as_seed
 from pacopp_stats.reporting.canvas import GREY, plain
 from pacopp_stats.reporting.document import Document, Note, Printable, Table
 from pacopp_stats.reporting.numbers import number
@@ -153,7 +153,7 @@ def _refit(fit: Fit, seed: int) -> Fit:
 def _checked_seeds(seeds: object, first: int) -> list[int]:
     if isinstance(seeds, Integral):
         seeds = range(first, first + int(seeds))
-    listed = [as_seed(seed) for seed in seeds] if isinstance(seeds, Iterable) else []
+    listed = [as_seed(seed) for seed in as_list(seeds)]
     if len(set(listed)) < 2:
         raise PacoppError(
             "seeds gives fewer than two splits, so there is no spread to see. Give a count such "

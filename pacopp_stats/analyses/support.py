@@ -12,6 +12,7 @@ from pacopp_stats.analyses.refits import held_warnings, sentence
 from pacopp_stats.analyses.refusals import checked_frame, checked_options
 from pacopp_stats.behavior import reweigh, weigh
 from pacopp_stats.design import caller_scope
+from pacopp_stats.diagnostics.checks import above_cap
 from pacopp_stats.diagnostics.tables import balance_table, weight_table
 from pacopp_stats.errors import OverlapError
 from pacopp_stats.model import Study, Weighting
@@ -204,10 +205,7 @@ def _excess(groups: pd.DataFrame, ratios: Ratios) -> str:
         return "none is given up to the cap, as these chances need no model"
     if not worst["excess"]:
         return "none was seen" if ratios.opaque else "none"
-    return (
-        f"{percent(worst['excess'])} of the policy is above the cap of {number(worst['cap'])}, "
-        "and counts as missed"
-    )
+    return above_cap(worst["excess"], worst["cap"])
 
 
 def _thin_places(study: Study, ratios: Ratios) -> tuple[pd.DataFrame, str]:

@@ -72,8 +72,10 @@ class PolicyValue(Printable):
             f"Each interval has {percent(self.level)} confidence on its own. It is for the average "
             "over many cases, not for one case. The doubly robust one is usually the best."
         )
+        widths = table["to"] - table["from"]
+        narrowest = min(widths[widths.between(0, np.inf, inclusive="neither")], default=None)
         blocks: tuple[Block, ...] = (
-            Table("estimates", table.rename(columns=str.capitalize)),
+            Table("estimates", table.rename(columns=str.capitalize), scale=narrowest),
             *(Note(note, alert=True) for note in self.notes),
             Fields("promise", (("Intervals", meaning), ("Holds only if", self._conditions))),
         )
@@ -168,12 +170,13 @@ def policy_value(
 
 def _checked_fits(given: Any, reference: Hashable) -> dict[Hashable, Fit]:
     if not isinstance(given, Comparison):
+        fit = checked_fit(given, "policy_value")
         if reference is not None:
             raise PacoppError(
                 f"reference={reference!r} names one of several policies, but this is a single fit. "
                 "Pass what compare() returns."
             )
-        return {None: checked_fit(given, "policy_value")}
+        return {None: fit}
     if len(given.fits) <= (reference is not None):
         raise PacoppError(
             f"the log supports only {listing(given.fits) or 'none'} of the policies, so there is "

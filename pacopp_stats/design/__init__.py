@@ -5,14 +5,12 @@ from pacopp_stats.design.formula import Formula, parse_behavior, parse_formula
 from pacopp_stats.design.frames import as_frame, is_partitioned
 from pacopp_stats.design.kinds import Role
 from pacopp_stats.design.labels import find_label
-from pacopp_stats.design.limits import MAX_CELLS, MAX_COLUMNS, MAX_LEVELS
+from pacopp_stats.design.limits import MAX_LEVELS
 from pacopp_stats.design.matrices import Design
 from pacopp_stats.design.scope import caller_scope
 from pacopp_stats.design.terms import Terms, evaluate_reward
 
 __all__ = [
-    "MAX_CELLS",
-    "MAX_COLUMNS",
     "MAX_LEVELS",
     "Columns",
     "Design",

@@ -16,7 +16,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 
     Parameters
     ----------
-    data : DataFrame, dict of columns, or polars or Arrow table
+    data : DataFrame, dict of columns, list of dicts, or polars or Arrow table
 
     Examples
     --------
@@ -27,6 +27,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         raise DataError(
             "data is a Dask frame, which only pacopp() and predict() take: here the whole of it "
             "would have to be in memory. If it fits, pass data.compute(), or else a sample."
+        )
+    if isinstance(data, pd.Series):
+        raise DataError(
+            "data is a Series, which could be one row or one column. Keep it a DataFrame with "
+            "double brackets, as in df.iloc[[0]] or df[['age']]."
         )
     frame = _to_pandas(data)
     if not isinstance(frame, pd.DataFrame):
@@ -64,6 +69,8 @@ def _to_pandas(data: Any) -> Any:
         if isinstance(data, Mapping):
             one_row = data and all(map(pd.api.types.is_scalar, data.values()))
             return pd.DataFrame([dict(data)] if one_row else dict(data))
+        if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
+            return pd.DataFrame(data)
         return data.to_pandas() if hasattr(data, "to_pandas") else None
     except (ValueError, TypeError, ImportError) as error:
         raise DataError(

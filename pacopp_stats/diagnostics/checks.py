@@ -39,11 +39,11 @@ def _evidence(fit: Fit) -> Check:
     found = (
         f"{counted(followers, 'calibration row')} {verb.format('s' * (followers == 1))} the policy"
     )
-    clusters = "" if fit.options.cluster is None else " clusters"
+    units = f"{worth:,.0f}" if fit.options.cluster is None else counted(round(worth), "cluster")
     if fit.options.by is not None:
-        found += f" (thinnest group worth {worth:,.0f}{clusters})"
+        found += f" (thinnest group worth {units})"
     elif round(worth) != followers:
-        found += f" (worth {worth:,.0f}{clusters})"
+        found += f" (worth {units})"
     pairs = zip(fit.study.split.groups, fit.calibrations, strict=True)
     group, shortfall = next(
         ((g, each.shortfall) for g, each in pairs if each.shortfall), (None, "")
@@ -62,12 +62,20 @@ def _overlap(fit: Fit) -> Check:
         found = f"lowest chance of {wanted} is {percent(tally.lowest_chance)}; {found}"
     # Where large weights are believed, what the cap cuts off is credited back.
     fitted = fit.weighting.ratios.trusted is None
-    lost = max(each.excess for each in fit.calibrations) if fitted else 0
+    worst = max(fit.calibrations, key=lambda each: each.excess)
+    lost = worst.excess if fitted else 0
     if lost >= fit.options.epsilon / 10:
-        found += f"; {percent(lost)} of the policy is too rare in the log, and counts as missed"
-    thin = lost > fit.options.epsilon / 3 or tally.lowest_chance == 0 or top > tally.used / 10
+        found += f"; {above_cap(lost, worst.cap.value)}"
+    heavy = top > max(tally.used / 10, 3)
+    thin = lost > fit.options.epsilon / 3 or tally.lowest_chance == 0 or heavy
     remedy = "The log is thin for some cases, which widens the limits. overlap() shows where."
     return Check("Overlap", top, found).unless(not thin, "note", remedy)
+
+
+def above_cap(excess: float, cap: float) -> str:
+    return (
+        f"{percent(excess)} of the policy is above the cap of {number(cap)}, and counts as missed"
+    )
 
 
 def _balance(fit: Fit) -> Iterator[Check]:

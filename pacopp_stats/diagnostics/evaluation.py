@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from pacopp_stats.arguments import column_name
 from pacopp_stats.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.behavior import Recording, Stratified, reweigh, stated_policies, weigh
 from pacopp_stats.design import as_frame, evaluate_reward, read_columns
-from pacopp_stats.errors import DataError, PolicyError
+from pacopp_stats.errors import DataError, PacoppError, PolicyError
 from pacopp_stats.model import Fit, Study
 from pacopp_stats.models import Sample
-from pacopp_stats.options import column_name
 from pacopp_stats.predictor import Predictor, covers, hull, widths
 from pacopp_stats.rows import level_codes
 from pacopp_stats.split import find_groups
@@ -51,6 +51,11 @@ def with_columns(source: pd.DataFrame, values: list[object]) -> pd.DataFrame:
 
 
 def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.DataFrame:
+    if not pd.api.types.is_bool(on_policy):
+        raise PacoppError(
+            f"on_policy={on_policy!r:.60} does not say who chose these rows' actions. Give True if "
+            "the target did, and False if the behaviour policy did."
+        )
     frame, by, cluster = as_frame(data), column_name("by", by), fit.options.cluster
     labels = read_columns(frame, {name: "label" for name in (by, cluster) if name is not None})
     if len(labels.position) < len(frame):

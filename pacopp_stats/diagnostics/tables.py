@@ -134,7 +134,7 @@ def weight_table(study: Study, tally: Tally) -> pd.DataFrame:
     """The weights of all rows, and then of each action's."""
     labels = study.rows.labels
     sums = np.column_stack([tally.by_action.sum(axis=1), tally.by_action])[:, : len(labels) + 1]
-    rows, weighted, total, squares, target = sums
+    rows, weighted, total, squares, target, whole = sums
     top = np.append(tally.top_weights.max(), tally.top_weights)[: len(rows)]
     return pd.DataFrame(
         {
@@ -145,7 +145,7 @@ def weight_table(study: Study, tally: Tally) -> pd.DataFrame:
             "mean_weight": total / np.maximum(rows, 1),
             "top_weight": top,
             "logged_share": rows / rows[0],
-            "target_share": target / (target[0] or 1),
+            "target_share": target / (whole[0] or 1),
         }
     )
 

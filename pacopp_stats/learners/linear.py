@@ -26,7 +26,7 @@ class LinearQuantiles:
     def coefficients(self) -> dict[str, FloatArray]:
         """Each fitted side's coefficients on the original columns."""
         return {
-            name: np.append(side[0] - side @ self.centre, side[1:])
+            name: np.append(self._intercept(side), side[1:])
             for name, side in [("lower", self.lower), ("upper", self.upper)]
             if side is not None
         }
@@ -44,6 +44,11 @@ class LinearQuantiles:
         )
         return cls(np.array(saved["centre"], dtype=float), lower, upper)
 
+    def _intercept(self, side: FloatArray) -> float:
+        """The limit where every context is 0, without what rounding leaves of a cancellation."""
+        value = float(side[0] - side @ self.centre)
+        return value if abs(value) > 1e-13 * (np.abs(side) @ np.abs(self.centre)) else 0.0
+
     def _side(self, x: Matrix, coefficients: FloatArray | None, if_open: float) -> FloatArray:
         if coefficients is None:
             return np.full(len(x), if_open)
@@ -60,6 +65,11 @@ class LinearQuantiles:
 
 def fit_linear(training: Training) -> QuantileBand:
     """The band between two weighted linear quantile regressions."""
+    return QuantileBand(fit_quantiles(training))
+
+
+def fit_quantiles(training: Training) -> LinearQuantiles:
+    """The regression for each side that is not open."""
     x, levels = training.x, training.fitted_levels
     centre, coefficients = np.zeros(x.shape[1]), np.zeros((x.shape[1], len(levels)))
     if len(x):
@@ -70,7 +80,7 @@ def fit_linear(training: Training) -> QuantileBand:
         coefficients[0] += centre @ coefficients
     fitted = iter(coefficients.T)
     lower, upper = (None if level is None else next(fitted) for level in training.levels)
-    return QuantileBand(LinearQuantiles(centre, lower, upper))
+    return LinearQuantiles(centre, lower, upper)
 
 
 def _settle_undetermined(coefficients: Matrix, training: Training) -> Matrix:

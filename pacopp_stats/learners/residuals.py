@@ -10,7 +10,7 @@ import numpy as np
 
 from pacopp_stats.arrays import FloatArray, IntArray, Matrix, blocks, take_rows
 from pacopp_stats.learners.band import Limits, QuantileBand, Training
-from pacopp_stats.learners.linear import fit_linear
+from pacopp_stats.learners.linear import LinearQuantiles, fit_quantiles
 
 # With fewer rows than this, a flexible learner ignores the contexts.
 FEWEST_ROWS = 20
@@ -123,8 +123,12 @@ def is_featureless(sample: Training) -> bool:
 
 def constant_band(sample: Training) -> QuantileBand:
     """The weighted quantiles of the rewards, whatever the contexts."""
-    intercept = sample.x[:, :1]
-    return fit_linear(replace(sample, x=intercept, population=intercept))
+    intercept, zeros = sample.x[:, :1], np.zeros(sample.x.shape[1])
+    flat = fit_quantiles(replace(sample, x=intercept, population=intercept))
+    lower, upper = (
+        None if side is None else np.append(side, zeros[1:]) for side in (flat.lower, flat.upper)
+    )
+    return QuantileBand(LinearQuantiles(zeros, lower, upper))
 
 
 def quantile_band(predict: Predict, levels: tuple[float | None, float | None]) -> QuantileBand:

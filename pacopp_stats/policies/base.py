@@ -48,6 +48,10 @@ class Policy(ABC):
         for part in self.parts():
             yield from part.walk()
 
+    def labels(self) -> list[object]:
+        """The actions that it singles out by name."""
+        return [label for part in self.parts() for label in part.labels()]
+
     def columns(self, available: Collection[str]) -> list[str]:
         """The columns that it names."""
         values = (value for policy in self.walk() for value in policy.values())

@@ -14,9 +14,9 @@ from pacopp_stats.errors import PolicyError
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.values import (
     Value,
-    as_floats,
     call,
     check_value,
+    checked_floats,
     describe,
     in_order,
     numbers,
@@ -110,7 +110,7 @@ class Continuous(Policy):
             role = "a parameter of Continuous's distribution"
             if np.ndim(parameter):
                 parameter = in_order(parameter, rows.visible.index, role, computed=callable(given))
-            return as_floats(parameter, role)
+            return checked_floats(parameter, role)
 
         named = {name: plain(value) for name, value in frozen.kwds.items()}
         return frozen.dist(*map(plain, frozen.args), **named)

@@ -14,9 +14,9 @@ from pacopp_stats.design import find_label
 from pacopp_stats.errors import PolicyError, listing
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.values import (
-    as_floats,
     call,
     check_value,
+    checked_floats,
     describe,
     evaluate,
     in_order,
@@ -29,7 +29,7 @@ from pacopp_stats.rows import Rows
 _SUM_TOLERANCE = 0.011
 
 
-def plain_label(label: object) -> Hashable:
+def checked_label(label: object) -> Hashable:
     if not pd.api.types.is_scalar(label) or pd.isna(label):
         raise PolicyError(
             f"{label!r:.60} is not the label of one action. Give a value of the action's column; "
@@ -81,10 +81,13 @@ class Always(Policy):
     action: Hashable
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "action", plain_label(self.action))
+        object.__setattr__(self, "action", checked_label(self.action))
 
     def __str__(self) -> str:
         return f"always {self.action!r}"
+
+    def labels(self) -> list[object]:
+        return [self.action]
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
         return _spread([self.action], [np.ones(())], rows)
@@ -161,7 +164,7 @@ class Discrete(Policy):
         if isinstance(given, pd.DataFrame):
             given = given.copy()
         elif isinstance(given, Mapping | pd.Series) and len(given):
-            given = {plain_label(label): value for label, value in given.items()}
+            given = {checked_label(label): value for label, value in given.items()}
             for label, value in given.items():
                 check_value(value, f"the probability of {label!r}")
         elif hasattr(given, "predict_proba"):
@@ -183,6 +186,9 @@ class Discrete(Policy):
         given = self.probabilities
         return tuple(given.values()) if isinstance(given, dict) else (given,)
 
+    def labels(self) -> list[object]:
+        return list(self.probabilities) if isinstance(self.probabilities, dict) else []
+
     def _table(self, rows: Rows) -> pd.DataFrame | Mapping[object, Any]:
         given, index = self.probabilities, rows.source.index
         if isinstance(given, pd.DataFrame):
@@ -202,7 +208,8 @@ class Discrete(Policy):
             items = self.probabilities.items()
             return [(a, numbers(p, f"the probability of {a!r}", rows)) for a, p in items]
         return [
-            (a, as_floats(p, f"the probability of {a!r}")) for a, p in self._table(rows).items()
+            (a, checked_floats(p, f"the probability of {a!r}"))
+            for a, p in self._table(rows).items()
         ]
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
@@ -244,13 +251,16 @@ class Uniform(Policy):
         among = None
         if actions is not None:
             many = pd.api.types.is_list_like(actions)
-            among = tuple(dict.fromkeys(map(plain_label, actions))) if many else ()
+            among = tuple(dict.fromkeys(map(checked_label, actions))) if many else ()
             if not among:
                 raise PolicyError(
                     f"Uniform({actions!r}) has no actions to choose among. Give a list of labels, "
                     "or nothing for all the logged ones."
                 )
         object.__setattr__(self, "among", among)
+
+    def __repr__(self) -> str:
+        return f"Uniform({list(self.among) if self.among else ''})"
 
     def __str__(self) -> str:
         return f"evenly at random among {listing(self.among) if self.among else 'all the actions'}"

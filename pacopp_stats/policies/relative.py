@@ -12,7 +12,7 @@ from pacopp_stats.arrays import FloatArray
 from pacopp_stats.design import find_label
 from pacopp_stats.errors import BehaviorError, PolicyError, listing, suggestion
 from pacopp_stats.policies.base import LoggerActions, Policy
-from pacopp_stats.policies.discrete import plain_label
+from pacopp_stats.policies.discrete import checked_label
 from pacopp_stats.policies.values import Value, check_value, describe, numbers
 from pacopp_stats.rows import Rows
 
@@ -88,7 +88,7 @@ class Tilt(Policy):
     relative = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "action", plain_label(self.action))
+        object.__setattr__(self, "action", checked_label(self.action))
         check_value(self.odds, "Tilt's odds")
 
     def __str__(self) -> str:
@@ -96,6 +96,9 @@ class Tilt(Policy):
 
     def values(self) -> tuple[object, ...]:
         return (self.odds,)
+
+    def labels(self) -> list[object]:
+        return [self.action]
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
         tilted = find_label(self.action, rows.labels)

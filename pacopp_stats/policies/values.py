@@ -120,13 +120,13 @@ def evaluate(value: Value, rows: Rows) -> Array:
 def numbers(value: Value, role: str, rows: Rows, *, positive: bool = False) -> FloatArray:
     """The value as finite numbers."""
     role = f"{role} ({describe(value)})"
-    result = as_floats(evaluate(value, rows), role)
+    result = checked_floats(evaluate(value, rows), role)
     valid = np.isfinite(result) & (result > 0 if positive else True)
     require(valid, result, role, "positive and finite" if positive else "finite", rows)
     return result
 
 
-def as_floats(values: Any, role: str) -> FloatArray:
+def checked_floats(values: Any, role: str) -> FloatArray:
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pacopp_stats.arguments import real_array
 from pacopp_stats.arrays import FloatArray, Matrix, blocks, take_rows
 from pacopp_stats.errors import DataError, checked_share, counted
 from pacopp_stats.quantreg.problem import Problem, order_statistic
@@ -120,21 +121,10 @@ def _whitened(x: Matrix, transform: Matrix) -> tuple[Matrix, FloatArray]:
 
 def _finite_array(name: str, values: ArrayLike, *, dimensions: int) -> FloatArray:
     """The values as floats, if they are finite real numbers with that many dimensions."""
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind in "cmM":
-            raise TypeError(f"its type is {array.dtype}")
-        array = array.astype(float, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise DataError(
-            f"{name} cannot be read as an array of real numbers ({error}). Convert text and "
-            "dates to numbers, and drop incomplete rows."
-        ) from error
+    array = real_array(name, values, "Convert text and dates to numbers, and drop incomplete rows.")
     if array.ndim != dimensions:
         wanted = "rows by columns, such as x[:, None]" if dimensions == 2 else "one value per row"
         raise DataError(f"{name} has shape {array.shape}, which cannot be fitted. Give {wanted}.")
-    if isinstance(values, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(values), np.nan, array)
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
         raise DataError(

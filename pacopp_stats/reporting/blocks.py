@@ -57,12 +57,14 @@ class Column:
 class Table:
     """Raw values, which are rounded only when shown. The name and the index are not shown.
 
-    Text and categories are labels, even where they look like numbers.
+    Text and categories are labels, even where they look like numbers. With a `scale`, the
+    size of the differences that matter, all the numbers are rounded to one decimal place.
     """
 
     name: str
     frame: pd.DataFrame
     caption: str = ""
+    scale: float | None = None
 
     def __post_init__(self) -> None:
         # Under copy-on-write this new frame is free, and is safe from edits to the caller's.
@@ -71,7 +73,10 @@ class Table:
     def columns(self) -> list[Column]:
         """The rows that are shown, as text."""
         shown = self.frame.head(_ROWS_WHEN_CUT) if self.footer else self.frame
-        return [_column(str(header), plain_values(series)) for header, series in shown.items()]
+        return [
+            _column(str(header), plain_values(series), self.scale)
+            for header, series in shown.items()
+        ]
 
     @property
     def footer(self) -> str:
@@ -112,11 +117,13 @@ def _plain(value: object) -> Value:
     return float(value) if isinstance(value, Real) else str(value)
 
 
-def _column(header: str, values: list[Value]) -> Column:
+def _column(header: str, values: list[Value], scale: float | None) -> Column:
     """Numbers rounded together, or each on its own where they are mixed with text."""
     found = [value for value in values if not isinstance(value, str | bool | None)]
     numeric = not any(isinstance(value, str | bool) for value in values)
     rounded = iter(numbers.column(found)) if numeric else map(numbers.number, found)
+    if scale is not None:
+        rounded = (numbers.fixed(value, scale) for value in found)
     cells = (
         "" if value is None else str(value) if isinstance(value, str | bool) else next(rounded)
         for value in values

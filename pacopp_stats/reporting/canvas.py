@@ -4,7 +4,7 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
-from pacopp_stats.errors import import_extra
+from pacopp_stats.errors import PacoppError, import_extra
 from pacopp_stats.reporting.blocks import visible
 
 if TYPE_CHECKING:
@@ -19,6 +19,11 @@ def axes(ax: "Axes | None") -> "Axes":
     if ax is None:
         _, ax = import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")
         ax.spines[["top", "right"]].set_visible(False)
+    elif not isinstance(ax, import_extra("matplotlib.axes", "plot").Axes):
+        raise PacoppError(
+            f"ax is of type {type(ax).__name__}, so there is no one place to draw. Pass a single "
+            "matplotlib Axes, such as axs[0] or figure.gca()."
+        )
     return ax
 
 

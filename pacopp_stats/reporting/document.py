@@ -174,7 +174,8 @@ def _block_to_json(block: Block) -> dict[str, Any]:
         }
         for header, series in block.frame.items()
     ]
-    return {"kind": "table", "name": block.name, "caption": block.caption, "columns": columns}
+    table = {"kind": "table", "name": block.name, "caption": block.caption, "columns": columns}
+    return table if block.scale is None else {**table, "scale": block.scale}
 
 
 def _block_from_json(data: dict[str, Any]) -> Block:
@@ -195,7 +196,8 @@ def _block_from_json(data: dict[str, Any]) -> Block:
     )
     headers = [_string(column["header"]) for column in data["columns"]]
     frame = pd.DataFrame(dict(enumerate(values))).set_axis(headers, axis="columns")
-    return Table(_string(data["name"]), frame, _string(data["caption"]))
+    scale = float(data["scale"]) if "scale" in data else None
+    return Table(_string(data["name"]), frame, _string(data["caption"]), scale)
 
 
 def _string(value: object) -> str:

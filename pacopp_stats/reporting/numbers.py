@@ -44,6 +44,20 @@ def number(value: float, *, scale: float | None = None) -> str:
     return f"{_trimmed(mantissa)}e{power}"
 
 
+def fixed(value: float, scale: float) -> str:
+    """`number` with its final zeros kept, so that all numbers of one scale end at one place.
+
+    Examples
+    --------
+    >>> from pacopp_stats.reporting.numbers import fixed
+    >>> [fixed(value, 1.8) for value in (4.9895, 4.096, -0.001)]
+    ['4.99', '4.10', '0.00']
+    """
+    shown = number(value, scale=scale)
+    positional = math.isfinite(value) and "e" not in shown and _SMALL <= scale < _LARGE
+    return _padded(shown, _DIGITS - 1 - _exponent(scale)) if positional else shown
+
+
 def percent(share: float) -> str:
     """A share as a percentage, which is 0% or 100% only if the share is 0 or 1.
 
@@ -94,8 +108,7 @@ def column(values: Sequence[float]) -> list[str]:
     ]
     places = max((len(cells[row].partition(".")[2]) for row in shared), default=0)
     for row in shared:
-        whole, _, decimals = cells[row].partition(".")
-        cells[row] = f"{whole}.{decimals:0<{places}}" if places else whole
+        cells[row] = _padded(cells[row], places)
     # Four digits need no separator, and may be a year.
     return cells if max(sizes) >= 10_000 else [cell.replace(",", "") for cell in cells]
 
@@ -103,6 +116,12 @@ def column(values: Sequence[float]) -> list[str]:
 def _exponent(value: float) -> int:
     """The power of ten of the leading digit."""
     return math.floor(math.log10(abs(value))) if value else 0
+
+
+def _padded(digits: str, places: int) -> str:
+    """With zeros up to so many decimals."""
+    whole, _, decimals = digits.partition(".")
+    return f"{whole}.{decimals:0<{places}}" if places > 0 else whole
 
 
 def _trimmed(digits: str) -> str:

@@ -4,11 +4,12 @@ import base64
 import inspect
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
 from typing import Any
 
+from pacopp_stats.arguments import as_list
 from pacopp_stats.diagnostics.tables import typical_limits
 from pacopp_stats.errors import PacoppError, import_extra
 from pacopp_stats.model import Fit
@@ -45,9 +46,8 @@ def report(fit: Fit, include: object) -> str:
 
 def _summarized(include: Any) -> list[tuple[Any, Document]]:
     """Each analysis with its summary. One may be given without a list."""
-    several = isinstance(include, Iterable) and not isinstance(include, str)
     found = []
-    for analysis in include if several and not hasattr(include, "summary") else [include]:
+    for analysis in [include] if hasattr(include, "summary") else as_list(include):
         method = getattr(analysis, "summary", None)
         document = method() if inspect.ismethod(method) else None
         if not isinstance(document, Document):

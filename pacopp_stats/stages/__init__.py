@@ -1,10 +1,9 @@
 """The stages of a fit: prepare the log, weigh a target, train the band, conclude."""
 
-from pacopp_stats.model import Request
 from pacopp_stats.stages.conclude import conclude
 from pacopp_stats.stages.prepare import prepare
-from pacopp_stats.stages.roles import trace
+from pacopp_stats.stages.trace import trace
 from pacopp_stats.stages.train import train
 from pacopp_stats.stages.weigh import weigh_target
 
-__all__ = ["Request", "conclude", "prepare", "trace", "train", "weigh_target"]
+__all__ = ["conclude", "prepare", "trace", "train", "weigh_target"]

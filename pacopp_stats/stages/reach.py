@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from pacopp_stats.actions import Categorical, Density
 from pacopp_stats.errors import counted
 from pacopp_stats.model import Calibration, ScoredGroup
 from pacopp_stats.options import Options
 from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.units import count_units
 from pacopp_stats.weights import Cap, candidate_caps, cap_weights
+
+_MOST_UNITS = 1e9
 
 
 def epsilon_within_reach(group: ScoredGroup, options: Options, delta: float) -> float:
@@ -79,7 +82,10 @@ def explain_shortfall(
     text = f"Calibration has {counted(size, noun)}"
     text += "" if round(worth) == size else f", worth {worth:,.0f} for this policy"
     needed = units_needed(group, size, options, delta)
-    if math.isfinite(needed):
+    remedy = "Choose a policy nearer to the log"
+    if _MOST_UNITS < needed < math.inf:
+        text += ", and the promise needs over a billion"
+    elif math.isfinite(needed):
         needed = math.ceil(round(needed, 6))
         text += f", and the promise needs about {needed:,}"
         if not options.masked:
@@ -90,8 +96,16 @@ def explain_shortfall(
             f", but {percent(options.epsilon)} or more of the policy's cases have no recorded "
             "reward to go by, so more would not help"
         )
-        remedy = "Choose a policy nearer to the log"
     # A sample of a partitioned log cannot say what all its rows would reach.
     reach = epsilon_within_reach(group, options, delta) if held == size else 1
     within = f", or raise epsilon to about {reach:g}" if options.epsilon < reach < 1 else ""
-    return f"{text}. {remedy}{within}."
+    text = f"{text}. {remedy}{within}."
+    # A model's large weights are not believed, which costs rows that a trial can do without.
+    if options.behavior is None and needed <= _MOST_UNITS and _chooses(group.ratios.logger):
+        text += f" If actions were randomised, behavior=Strata() may need fewer {noun}s."
+    return text
+
+
+def _chooses(logger: Density | None) -> bool:
+    """Whether the weights rest on the chances of several actions."""
+    return isinstance(logger, Categorical) and len(logger.chances) > 1

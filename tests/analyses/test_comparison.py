@@ -89,3 +89,8 @@ def test_the_formula_sees_the_callers_names():
         return 2 * values
 
     assert compare("r ~ twice(s) | a", LOG.data, GOOD).fits["one"].informative
+
+
+def test_a_fault_in_the_behaviour_policy_is_blamed_on_no_target():
+    with pytest.raises(PacoppError, match=r"sum of the probabilities is 0\.3"):
+        compare(LOG.formula, LOG.data, GOOD, behavior={0: 0.1, 1: 0.1, 2: 0.1})

@@ -17,6 +17,7 @@ from pacopp_stats import (
     simulate,
 )
 from pacopp_stats.analyses import compare, policy_value
+from pacopp_stats.reporting.document import Document
 
 LOG = WORLDS["good overlap, known"].log(stream("value", 0))
 KNOWN = Discrete({1: "one", 0: "1 - one"})
@@ -176,3 +177,13 @@ def test_a_small_hole_does_not_mislead_ips_when_rewards_are_far_from_zero():
     truth = 500 + WORLDS["good overlap, known"].value()
     assert found["estimate"]["ips"] < truth - 1
     assert ((found["conf_low"] < truth) & (truth < found["conf_high"])).all()
+
+
+def test_an_estimate_and_its_limits_are_printed_to_one_decimal_place():
+    fit = pacopp("r ~ s | a", LOG.assign(r=10 * LOG["r"] + 3), 1, behavior=KNOWN)
+    found = policy_value(fit)
+    table = found.tidy().set_index("estimator")
+    assert 1 <= (table["conf_high"] - table["conf_low"]).min() < 10
+    (line,) = (line for line in str(found).splitlines() if line.startswith("Doubly robust"))
+    assert line.split()[2:] == [f"{value:.2f}" for value in table.loc["dr"]]
+    assert str(Document.from_json(found.summary().to_json())) == str(found)

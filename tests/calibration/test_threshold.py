@@ -129,3 +129,8 @@ def test_among_many_rows_the_threshold_passes_and_the_score_below_it_fails(kind)
     below = scores[scores < found.threshold].max()
     assert found.p_value == p_value(evidence.terms(found.threshold), evidence.bound) <= 0.05
     assert p_value(evidence.terms(below), evidence.bound) > 0.05
+
+
+def test_a_masked_score_is_refused_as_missing():
+    with pytest.raises(PacoppError, match="nan at position 1"):
+        calibrate(np.ma.array([1.0, 2.0], mask=[False, True]), 0.1, 0.05)

@@ -122,3 +122,13 @@ def test_empty_rows_are_counted_apart_and_leave_labels_whole():
     assert (read.blank, read.missing, read.position.tolist()) == (1, {"g": 2}, [0, 2])
     assert repr(read.schema.levels("g")) == "(1, 2)"
     np.testing.assert_array_equal(read.frame["y"], [1, np.nan])
+
+
+def test_a_list_of_dicts_is_a_row_each():
+    frame = as_frame([{"age": 31, "site": "a"}, {"site": "b", "age": 47}])
+    assert frame.to_dict("list") == {"age": [31, 47], "site": ["a", "b"]}
+
+
+def test_a_row_that_became_a_series_is_told_how_to_stay_a_frame(log):
+    with pytest.raises(DataError, match=r"df.iloc\[\[0\]\]"):
+        as_frame(log.iloc[0])

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from pacopp_stats import DataError, PolicyError, Strata, Uniform, pacopp, simulate
+from pacopp_stats import DataError, PacoppError, PolicyError, Strata, Uniform, pacopp, simulate
 
 
 def inside(fit, log):
@@ -103,3 +103,10 @@ def test_a_table_for_the_old_rows_is_refused(trial):
     fit = pacopp("r ~ s | a", trial, pd.DataFrame({0: 0.2, 1: 0.8}, trial.index))
     with pytest.raises(PolicyError, match="table for the old rows"):
         fit.evaluate(trial)
+
+
+@pytest.mark.parametrize("on_policy", ["no", np.array([True, False])])
+def test_on_policy_must_be_true_or_false(halves, on_policy):
+    fit, new = halves
+    with pytest.raises(PacoppError, match="Give True if"):
+        fit.evaluate(new, on_policy=on_policy)

@@ -94,3 +94,27 @@ def test_large_clusters_that_miss_more_are_pointed_out(trial):
     with pytest.warns(PacoppWarning, match="Counted by rows"):
         fit = pacopp("r ~ s | a", log, StatusQuo(), cluster="firm")
     assert fit.diagnostics.checks.set_index("check").loc["Clusters", "verdict"] == "note"
+
+
+def test_a_label_that_the_log_lacks_keeps_its_share_of_the_target(trial):
+    with pytest.warns(PacoppWarning, match="never occurs"):
+        fit = pacopp("r ~ s | a", trial, {1: 0.98, 7: 0.02}, behavior=Uniform())
+    assert fit.diagnostics.weights["target_share"].tolist() == pytest.approx([0.98, 0, 0.98])
+
+
+def test_an_intercept_of_zero_is_not_shown_as_rounding_error(trial):
+    trial["s"] += 7.3
+    fit = pacopp("r ~ s | a", trial.assign(r=trial["s"] * 1234.567), StatusQuo())
+    assert fit.tidy().query("term == 'Intercept'")["estimate"].tolist() == [0, 0]
+
+
+def test_one_delta_may_be_an_array_with_no_dimension(trial):
+    fit = pacopp("r ~ s | a", trial, StatusQuo())
+    assert fit.critical_values(np.array(0.1)).equals(fit.critical_values([0.1]))
+
+
+def test_weights_near_one_are_not_called_thin_in_a_tiny_log(trial):
+    log = trial.head(8).assign(a=[0, 1] * 4)
+    fit = pacopp("r ~ 1 | a", log, {0: 0.45, 1: 0.55}, behavior=Uniform(), epsilon=0.9, delta=0.5)
+    overlap = fit.diagnostics.checks.set_index("check").loc["Overlap"]
+    assert (overlap["value"], overlap["verdict"]) == (pytest.approx(1.1), "ok")

@@ -73,3 +73,23 @@ def test_a_thin_group_is_named_and_leaves_the_others_finite(trial):
 def test_a_log_that_cannot_be_split_is_refused(trial, size):
     with pytest.raises(DataError, match=r"no rows|larger log"):
         pacopp("r ~ 1 | a", trial.head(size), StatusQuo())
+
+
+def test_a_need_that_no_log_could_meet_is_not_counted_out():
+    _, warned = attempt("trial", 200, epsilon=1e-12)
+    assert "needs over a billion" in warned
+
+
+def test_one_cluster_is_singular(trial):
+    with pytest.warns(PacoppWarning, match="has 1 cluster"):
+        fit = pacopp("r ~ s | a", trial, StatusQuo(), cluster="smoker")
+    assert fit.diagnostics.checks["found"][0].endswith("(worth 1 cluster)")
+
+
+def test_only_a_modelled_choice_among_actions_is_pointed_to_strata(trial):
+    assert "behavior=Strata()" in attempt("trial", 100, behavior=None)[1]
+    for _, warned in [attempt("trial", 100), attempt("paper", 50, behavior=None)]:
+        assert "Collect more" in warned
+        assert "Strata" not in warned
+    with pytest.warns(PacoppWarning, match="Collect more(?!.*Strata)"):
+        pacopp("r ~ s | a", trial.head(56), StatusQuo())

@@ -169,3 +169,7 @@ def test_later_edits_do_not_reach_a_policy():
     policy = Discrete(chances)
     chances[0] = 0
     assert str(policy) == "0 with probability 0.5 and 1 with probability 0.5"
+
+
+def test_the_repr_of_uniform_can_be_typed_back():
+    assert [repr(Uniform([0, "b"])), repr(Uniform())] == ["Uniform([0, 'b'])", "Uniform()"]

@@ -182,3 +182,10 @@ def test_a_refused_plot_opens_no_figure(fits, options, message):
     with pytest.raises(PacoppError, match=message):
         fits("plain").plot(**options)
     assert plt.get_fignums() == before
+
+
+def test_a_figure_or_an_array_of_axes_is_refused(trial):
+    fit, figure = pacopp("r ~ s | a", trial, 1), Figure()
+    for ax in (figure, figure.subplots(1, 2)):
+        with pytest.raises(PacoppError, match=r"such as axs\[0\]"):
+            fit.plot(ax=ax)

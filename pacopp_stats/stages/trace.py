@@ -10,7 +10,7 @@ from pacopp_stats.design import Role, find_label, parse_behavior, parse_formula
 from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
 from pacopp_stats.model import Request
 from pacopp_stats.options import Options, refuse_combinations
-from pacopp_stats.policies import Always, Discrete, Logged, Policy, Tilt
+from pacopp_stats.policies import Logged, Policy
 
 # Where a column has several roles, the later of these wins.
 _PRECEDENCE: tuple[Role, ...] = ("label", "context", "action", "number")
@@ -78,10 +78,7 @@ def trace(
 
 def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:
     """Whether the column holds every label that the targets name."""
-    parts = [part for target in targets for part in target.walk()]
-    labels = [part.action for part in parts if isinstance(part, Always | Tilt)]
-    tables = [part.probabilities for part in parts if isinstance(part, Discrete)]
-    labels += [label for table in tables if isinstance(table, dict) for label in table]
+    labels = [label for target in targets for label in target.labels()]
     held = column.head(10_000).dropna().unique().tolist()
     return bool(labels) and len(held) <= 20 and all(find_label(a, held) is not None for a in labels)
 
