@@ -47,9 +47,10 @@ def baselines(seed):
         return [Outcome(truth(log, lower, upper).missed, length, infinite=mass @ ~finite)]
 
     def each_delta(method, column):
-        fit = pacopp(*call, method=method, **options)
+        fit = pacopp(*call, method=method, delta=max(DELTAS), **options)
         lower, upper = fit.predict({"s": s}).to_numpy().T
-        moves = fit.critical_values(DELTAS)[column] - fit.threshold
+        # The fit's own threshold is the smallest, so if it is infinite then all are.
+        moves = fit.critical_values(DELTAS)[column] - (fit.threshold if fit.informative else 0)
         return [truth(log, lower - move, upper + move) for move in [0, *moves]]
 
     def counted(measure, size):
