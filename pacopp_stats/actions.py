@@ -184,6 +184,48 @@ class Either:
         return Either(self.holds[rows], self.then.take(rows), self.otherwise.take(rows))
 
 
+@dataclass(frozen=True, eq=False)
+class Truncated:
+    """The base's doses from `low` to `high`, which have `mass` in all, and `below` beneath them.
+
+    In the `gaps` there is no density either, though the little mass there is not shared out.
+    """
+
+    base: Doses
+    low: float
+    high: float
+    below: FloatArray
+    mass: FloatArray
+    gaps: tuple[tuple[float, float], ...]
+
+    def log_density(self, taken: Array) -> FloatArray:
+        inside = (self.low <= taken) & (taken <= self.high)
+        for start, stop in self.gaps:
+            inside &= (taken <= start) | (stop <= taken)
+        return np.where(inside, self.base.log_density(taken) - np.log(self.mass), -np.inf)
+
+    def cdf(self, dose: FloatArray) -> FloatArray:
+        return ((self.base.cdf(dose) - self.below) / self.mass).clip(0, 1)
+
+    def quantile(self, level: FloatArray) -> FloatArray:
+        return self.base.quantile(self.below + level * self.mass).clip(self.low, self.high)
+
+    def take(self, rows: Selection) -> "Truncated":
+        below, mass = _take(self.below, rows), _take(self.mass, rows)
+        return replace(self, base=self.base.take(rows), below=below, mass=mass)
+
+
+def truncate(
+    base: Doses, low: float, high: float, gaps: tuple[tuple[float, float], ...] = ()
+) -> Doses:
+    if (low, high, gaps) == (-np.inf, np.inf, ()):
+        return base
+    below = base.cdf(np.array(low))
+    return Truncated(
+        base, low, high, below, np.maximum(base.cdf(np.array(high)) - below, 1e-12), gaps
+    )
+
+
 def rescale(base: Doses, offset: FloatArray | float, scale: FloatArray | float) -> Doses:
     """The law of ``offset + scale * base``. A Gaussian stays one, and keeps its closed forms."""
     if isinstance(base, Normal):

@@ -8,11 +8,11 @@ derivative taken by nudging one linear predictor and weighing the rows again.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from pacopp_stats.actions import Actions, Categorical, Normal, rescale
+from pacopp_stats.actions import Actions, Categorical, Doses, rescale
 from pacopp_stats.arrays import FloatArray, Matrix, blocks
 from pacopp_stats.behavior import Known, Modelled, Stratified, reweigh, weigh
 from pacopp_stats.behavior.recording import with_action
@@ -99,9 +99,9 @@ def _move_odds(fit: Fit, code: int) -> tuple[FloatArray, FloatArray, Ratios]:
 
 
 def _move_doses(fit: Fit, shift: int, stretch: int) -> tuple[FloatArray, FloatArray, Ratios]:
-    usual: Any = fit.study.logger.actions(fit.study.rows)  # type: ignore[union-attr]
-    dose, gaussian = fit.study.rows.action.values, isinstance(usual, Normal)
-    mean, sd = (usual.mean, usual.sd) if gaussian else (usual.offset, usual.scale)
+    logger, rows = cast(Modelled, fit.study.logger), fit.study.rows
+    usual, dose = cast(Doses, logger.actions(rows)), rows.action.values
+    mean, sd = logger.model.placed(*(read(rows) for read in logger.inputs))
     typical = float(np.median(sd))
     moved = rescale(usual, _STEP * (shift * typical - stretch * mean), 1 + _STEP * stretch)
     score = (moved.log_density(dose) - usual.log_density(dose)) / _STEP
@@ -125,7 +125,7 @@ def correction(fit: Fit, model: list[LinearPredictor], terms: Callable[[Ratios],
     """What each row adds to the error of each line's sum of terms, by moving this model's fit."""
     study, base = fit.study, terms(fit.weighting.ratios)
     size, width = len(study.rows), sum(predictor.width for predictor in model)
-    fitted = slice(None) if model[0].counted else study.split.modelled(fit.options)
+    fitted = study.split.as_promised() if model[0].counted else study.split.modelled(fit.options)
     used = np.bincount(np.arange(size)[fitted], minlength=size)
     residuals, scores, slopes = [], [], []
     for predictor in model:

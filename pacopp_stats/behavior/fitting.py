@@ -8,7 +8,7 @@ from pacopp_stats.arrays import IntArray
 from pacopp_stats.behavior.features import Features, widen
 from pacopp_stats.behavior.loggers import Known, Likeliest, Logger, Modelled, Stratified, no_logger
 from pacopp_stats.behavior.specs import BestOf, Strata
-from pacopp_stats.design import Design, Terms
+from pacopp_stats.design import Design, Terms, find_label
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.models import (
     ChoiceModel,
@@ -75,7 +75,7 @@ def fit_logger(
                 "the strata as terms, such as behavior='C(site)', or bin the dose."
             )
         by = () if features.by is None else (features.by,)
-        return Stratified.count(tuple(dict.fromkeys(behavior.columns + by)), rows)
+        return Stratified.count(tuple(dict.fromkeys(behavior.columns + by)), rows, sample.unit)
     if not rows.labels:
         check_heaps(action.values, action.name)
     if behavior is None or isinstance(behavior, NamedTerms):
@@ -123,6 +123,9 @@ def _fit_model(
         )
     else:
         family = "logistic" if len(rows.labels) <= 2 else "multinomial"
+        named_labels = (label for target in features.targets for label in target.labels())
+        focus = {find_label(label, rows.labels) for label in named_labels}
+        sample = replace(sample, focus=tuple(sorted(code for code in focus if code is not None)))
         model = fit_choices(inputs, rows.action.values, len(rows.labels), sample)
     extra = [name for name in others if name not in terms.columns]
     form = " + ".join([terms.text, *extra, *model.added])

@@ -117,11 +117,15 @@ class Stratified(Logger):
     estimated = True
 
     @classmethod
-    def count(cls, columns: tuple[str, ...], rows: Rows) -> "Stratified":
+    def count(
+        cls, columns: tuple[str, ...], rows: Rows, unit: IntArray | None = None
+    ) -> "Stratified":
+        """Each cluster counts equally, as it does in the promise."""
+        each = None if unit is None else 1 / np.bincount(unit)[unit]
         keys = cls._keys(columns, rows)
         strata = keys.unique()
         cells = rows.action.values * np.int64(len(strata)) + strata.get_indexer(keys)
-        counts = np.bincount(cells, minlength=len(rows.labels) * len(strata))
+        counts = np.bincount(cells, each, minlength=len(rows.labels) * len(strata))
         return cls(columns, strata, counts.reshape(-1, len(strata)).astype(float))
 
     @staticmethod

@@ -26,6 +26,8 @@ class Recording:
     @classmethod
     def fit(cls, rows: Rows, features: Features, sample: Sample) -> "Recording":
         inputs = with_action(features.inputs(rows), rows.action)
+        if rows.labels:
+            sample = sample.split_by(rows.action.values, len(rows.labels))
         return cls(fit_choices(inputs, (~np.isnan(rows.reward)).astype(int), 2, sample), features)
 
     def _chance(self, inputs: Inputs, action: Context, taken: Array) -> FloatArray:

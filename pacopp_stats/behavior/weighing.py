@@ -1,13 +1,15 @@
 """A target against the logger, on some rows."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import FloatArray
+from pacopp_stats.actions import Actions, Categorical, Doses, Normal
+from pacopp_stats.arrays import BoolArray, FloatArray
 from pacopp_stats.behavior.loggers import Known, Logger
 from pacopp_stats.behavior.recording import Recording
+from pacopp_stats.models.inputs import jitter
 from pacopp_stats.policies import Logged, Policy, StatusQuo
 from pacopp_stats.rows import Rows
 from pacopp_stats.weights import Ratios, density_ratio, policy_ceiling
@@ -47,12 +49,27 @@ def weigh(policy: Policy, logger: Logger | None, rows: Rows) -> Ratios:
         if rows.labels:
             weight = wanted / np.maximum(offered, 1e-100)
         else:
-            weight = np.where(wanted > -np.inf, density_ratio(wanted, offered), 0)
+            weight = np.where(
+                np.minimum(wanted, offered) > -np.inf, density_ratio(wanted, offered), 0
+            )
     ceiling = policy.weight_bound(stated) or policy_ceiling(target, usual)
     trusted = weight if logger.trusted else None
     if isinstance(stated, Logged) and rows.labels:
         trusted = _unrounded(weight, offered, 1 / len(rows.labels))
-    return Ratios(weight, trusted, target, usual, ceiling)
+    if trusted is not None and stated is not None and rows.columns.missing:
+        # Dropping more of one action overstates the others' weights, by at most the share dropped.
+        kept = len(rows) / (len(rows.source) - rows.columns.blank)
+        trusted = trusted * max(kept, 1 / max(weight.mean(), 1))
+    beyond = None
+    if policy.relative and not (rows.labels or logger.trusted or isinstance(usual, Normal)):
+        beyond = _beyond_reach(policy, cast(Doses, usual), rows)
+    return Ratios(weight, trusted, target, usual, ceiling, beyond)
+
+
+def _beyond_reach(policy: Policy, usual: Doses, rows: Rows) -> BoolArray:
+    """Whether the policy moves each row's own dose to where the logger has no density."""
+    moved = cast(Doses, policy.actions(rows, lambda: Normal(rows.action.values, 0.0)))
+    return np.isneginf(usual.log_density(moved.quantile(jitter(len(rows)))))
 
 
 def _unrounded(weight: FloatArray, chance: FloatArray, even: float) -> FloatArray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pacopp_stats.behavior import Known, Stratified
+from pacopp_stats.behavior import Stratified
 from pacopp_stats.errors import listing
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
@@ -123,7 +123,7 @@ def _assumptions(fit: Fit) -> list[str]:
             f"{listing([*columns, action], most=31, quote=False)}"
         )
     dropped = set(fit.tally.missing)
-    if dropped and isinstance(study.logger, Known):
+    if dropped and not isinstance(fit.weighting.policy, StatusQuo):
         assumptions.append(f"whether a row is complete does not depend on {action}")
     units = "new cases" if options.cluster is None else f"{options.cluster} clusters"
     these = "the complete rows" if dropped else "these"

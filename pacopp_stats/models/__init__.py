@@ -1,13 +1,14 @@
 """Estimates of how actions were chosen, and checks of any such account: arrays only."""
 
 from pacopp_stats.models.choices import ChoiceModel, fit_choices
-from pacopp_stats.models.doses import DoseModel, check_heaps, fit_doses
+from pacopp_stats.models.doses import DoseModel, fit_doses
 from pacopp_stats.models.estimators import EstimatorModel, fit_estimator
 from pacopp_stats.models.holes import Hole, find_hole
 from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.misfit import Misfit, find_misfit
 from pacopp_stats.models.rules import regions
 from pacopp_stats.models.scan import describe_rows
+from pacopp_stats.models.support import check_heaps
 
 __all__ = [
     "ChoiceModel",

@@ -13,7 +13,7 @@ from pacopp_stats.models.cuts import settle_cuts
 from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.multinomial import Multinomial, softmax
 from pacopp_stats.models.search import Trial, search
-from pacopp_stats.models.terms import Step
+from pacopp_stats.models.terms import Step, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +60,16 @@ def fit_choices(inputs: Inputs, taken: IntArray, n_actions: int, sample: Sample)
         return ChoiceModel(form, np.empty((0, len(form.names))), np.ones(1))
     fit_inputs, fit_taken = inputs.take(sample.fit_rows), taken[sample.fit_rows]
     if sample.search is not None:
-        rows, unit = sample.searched()
-        part = inputs.take(rows)
-        form = _search(part, taken[rows], unit)
+        terms = _search(inputs, taken, n_actions, sample)
+        if 0 < len(sample.focus) < n_actions - 2:
+            # Among many actions, a term that only the wanted ones need could never pay its price.
+            merged = np.zeros(n_actions, dtype=int)
+            merged[list(sample.focus)] = np.arange(len(sample.focus)) + 1
+            terms |= _search(inputs, merged[taken], len(sample.focus) + 1, sample)
+        form = Form.of(inputs, tuple(terms.values()))
         # Better cuts give a sharper step, which in turn places the cuts better.
         for _ in range(2 if any(isinstance(term, Step) for term in form.terms) else 0):
-            slopes = _slopes(form, part, taken[rows], n_actions)
+            slopes = _slopes(form, fit_inputs, fit_taken, n_actions)
             form = settle_cuts(form, slopes, fit_inputs, fit_taken)
     slopes = _slopes(form, fit_inputs, fit_taken, n_actions)
     if len(form.names) > 1:
@@ -78,12 +82,16 @@ def _slopes(form: Form, inputs: Inputs, taken: IntArray, count: int) -> Matrix:
     return Multinomial(basis, taken, count).solve() @ basis.change.T
 
 
-def _search(inputs: Inputs, taken: IntArray, unit: IntArray | None) -> Form:
-    seen, codes = np.unique(taken, return_inverse=True)
+def _search(inputs: Inputs, taken: IntArray, count: int, sample: Sample) -> dict[str, Term]:
+    """The terms worth adding, by their words."""
+    # Sampling by the action moves only a logit's intercepts, so the form is still the log's.
+    rows, unit = sample.split_by(taken, count).searched()
+    seen, codes = np.unique(taken[rows], return_inverse=True)
     if len(seen) < 2:
-        return Form.of(inputs)
-    fit = partial(_trial, codes, len(seen))
-    return Form.of(inputs, search(Basis.of(inputs.x), fit, Candidates(inputs.contexts), unit)[0])
+        return {}
+    part, fit = inputs.take(rows), partial(_trial, codes, len(seen))
+    terms = search(Basis.of(part.x), fit, Candidates(part.contexts), unit)[0]
+    return {term.words(inputs.contexts): term for term in terms}
 
 
 def _trial(taken: IntArray, count: int, basis: Basis, start: Matrix | None) -> Trial:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from pacopp_stats.actions import Doses, Normal, NormalMixture, rescale
+from pacopp_stats.actions import Doses, Normal, NormalMixture, rescale, truncate
 from pacopp_stats.arrays import FloatArray, IntArray
-from pacopp_stats.errors import BehaviorError
 from pacopp_stats.models.basis import Basis, Form
 from pacopp_stats.models.candidates import Candidates
-from pacopp_stats.models.inputs import Inputs, Sample
+from pacopp_stats.models.inputs import Inputs, Sample, thinned
 from pacopp_stats.models.location_scale import (
     check_spread,
     fit_log_mean,
@@ -21,6 +21,7 @@ from pacopp_stats.models.location_scale import (
 )
 from pacopp_stats.models.mixture import choose_mixture, refit_mixture
 from pacopp_stats.models.search import search
+from pacopp_stats.models.support import NO_EDGES, find_edges, find_gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,10 @@ class DoseModel:
     log_sd_slopes: FloatArray
     limits: tuple[float, float]
     shape: Doses
+    # Where the standardised doses, and the doses themselves, stop short of the shape's tails.
+    shape_edges: tuple[float, float] = NO_EDGES
+    edges: tuple[float, float] = NO_EDGES
+    gaps: tuple[tuple[float, float], ...] = ()
 
     @property
     def added(self) -> tuple[str, ...]:
@@ -48,12 +53,19 @@ class DoseModel:
         words = [f"log sd: {' + '.join(self.log_sd.words)}"] * bool(self.log_sd.words)
         if isinstance(self.shape, NormalMixture):
             words.append(f"residuals: a mixture of {len(self.shape.shares)} Gaussians")
+        if (self.shape_edges, self.edges, self.gaps) != (NO_EDGES, NO_EDGES, ()):
+            words.append("cut off where the logged doses stop")
         return tuple(words)
 
-    def actions(self, inputs: Inputs, spread: Inputs | None = None) -> Doses:
+    def placed(self, inputs: Inputs, spread: Inputs | None = None) -> tuple[Any, Any]:
+        """Each row's mean and sd."""
         mean = _predict(self.mean, self.mean_slopes, inputs)
         log_sd = _predict(self.log_sd, self.log_sd_slopes, spread_inputs(inputs, spread))
-        return rescale(self.shape, mean, np.exp(np.clip(log_sd, *self.limits)))
+        return mean, np.exp(np.clip(log_sd, *self.limits))
+
+    def actions(self, inputs: Inputs, spread: Inputs | None = None) -> Doses:
+        doses = rescale(truncate(self.shape, *self.shape_edges), *self.placed(inputs, spread))
+        return truncate(doses, *self.edges, self.gaps)
 
     def coefficients(self) -> dict[str, tuple[tuple[str, ...], FloatArray]]:
         """The columns' names and coefficients, for the mean and for the log sd."""
@@ -108,7 +120,16 @@ def fit_doses(
     limits = float(logs.min()) - 1, float(logs.max()) + 1
     slopes = means.change @ centre
     slopes[0] += level
-    return DoseModel(mean, slopes, log_sd, spreads.change @ width, limits, shape)
+    model = DoseModel(mean, slopes, log_sd, spreads.change @ width, limits, shape)
+    if sample.search is None:
+        return model
+    # A smooth tail past a hard limit would pass for overlap where no dose can ever be logged.
+    location, scale = model.placed(inputs, spread)
+    dose += level
+    model = replace(model, shape_edges=find_edges(shape, (dose - location) / scale))
+    some = thinned(len(dose))
+    law = model.actions(inputs.take(some), spread.take(some))
+    return replace(model, edges=find_edges(law, dose), gaps=find_gaps(law, dose))
 
 
 def _fit(
@@ -161,25 +182,3 @@ def _search(
         weights = np.exp(2 * (logs.mean() - logs))
     units = len(dose) if unit is None else int(unit.max()) + 1
     return Form.of(inputs, terms), Form.of(spread, spread_terms), choose_mixture(residuals, units)
-
-
-def check_heaps(dose: FloatArray, name: str) -> None:
-    """Refuse a dose that piles up on single values, and so has no density to estimate.
-
-    Examples
-    --------
-    >>> check_heaps(np.random.default_rng(0).normal(50, 10, 1000).round(), "dose")
-    """
-    values, counts = np.unique(dose, return_counts=True)
-    padded = np.pad(counts, 1)
-    beside = np.maximum(padded[:-2], padded[2:])
-    # Rounding gives neighbouring values like counts. A heap towers over both of its neighbours.
-    heaped = counts > 2 * beside + 4 * np.sqrt(beside + 1)
-    heaped |= counts > max(len(dose) / 4, 10)
-    if (counts - beside)[heaped].sum() > 0.025 * len(dose) or counts.max() > max(len(dose) / 4, 10):
-        top = np.argmax(counts * heaped)
-        raise BehaviorError(
-            f"{name!r} is exactly {values[top]:g} in {counts[top] / len(dose):.0%} of rows, so it "
-            "has no density and weights from a model of it would be wrong. Bin the dose into a "
-            "few actions, with that value as one of them, or keep only the rows off the heap."
-        )

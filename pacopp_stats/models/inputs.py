@@ -1,6 +1,7 @@
 """What a model of the actions is fitted to, and on which rows."""
 
-from dataclasses import dataclass
+import bisect
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -38,6 +39,16 @@ class Sample:
     search: IntArray | None = None
     fit: IntArray | None = None
     unit: IntArray | None = None
+    # Kinds of row that a search must see enough of, however rare they are.
+    kind: IntArray | None = None
+    # The actions that a target singles out.
+    focus: tuple[int, ...] = ()
+
+    def split_by(self, codes: IntArray, count: int) -> "Sample":
+        """The same, with each kind divided by these codes."""
+        return replace(
+            self, kind=codes if self.kind is None else self.kind * np.int64(count) + codes
+        )
 
     @property
     def fit_rows(self) -> Selection:
@@ -46,10 +57,19 @@ class Sample:
     def searched(self) -> tuple[IntArray, IntArray | None]:
         """The rows to search on, and their clusters numbered from 0."""
         assert self.search is not None
-        rows = self.search[thinned(len(self.search))]
+        rows = self.search
+        if len(rows) > SEARCH_ROWS:
+            rows = rows[thinned(len(rows)) if self.kind is None else _shared_out(self.kind[rows])]
         if self.unit is None:
             return rows, None
         return rows, np.unique(self.unit[rows], return_inverse=True)[1]
+
+
+def _shared_out(kind: IntArray) -> IntArray:
+    """About `SEARCH_ROWS` rows: all of a rare kind, and equally many of each of the others."""
+    sizes = np.bincount(kind)
+    quota = bisect.bisect(range(SEARCH_ROWS), SEARCH_ROWS, key=lambda q: np.minimum(sizes, q).sum())
+    return np.flatnonzero(jitter(len(kind)) * sizes[kind] < quota)
 
 
 def take_contexts(contexts: Contexts, rows: Selection) -> Contexts:

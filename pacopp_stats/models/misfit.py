@@ -77,7 +77,12 @@ def find_misfit(
     if not tally.names:
         return Misfit(0.0, False, "")
     rows = thinned(size, _SCREENED_ROWS)
-    sample, (gaps, variances, _) = take_contexts(contexts, rows), tally.terms(rows)
+    gaps, variances, _ = tally.terms(rows)
+    # Where few rows carry the weight, it takes more of them to show the same gap.
+    if size > _SCREENED_ROWS and (noise := variances[0].mean() / 10) > 1.5:
+        rows = thinned(size, int(_SCREENED_ROWS * min(noise, 30)))
+        gaps, variances, _ = tally.terms(rows)
+    sample = take_contexts(contexts, rows)
     sums, region = screen(sample, np.vstack((gaps, gaps**2, variances)))
     found, squares, modelled = np.split(sums, 3)
     errors = np.sqrt(np.maximum(np.maximum(squares, modelled), 1e-18))

@@ -1,4 +1,4 @@
-"""Refusing a logger that the log contradicts, and a target that the log cannot speak for."""
+"""Refusing weights that cannot be right, and a target that the log cannot speak for."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -6,14 +6,12 @@ from typing import cast
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import Array, FloatArray, IntArray, Selection
-from pacopp_stats.behavior import Known, Modelled, Recording, Stratified
+from pacopp_stats.arrays import FloatArray, IntArray, Selection
+from pacopp_stats.behavior import Known, Modelled, Stratified
 from pacopp_stats.calibration import p_value
-from pacopp_stats.contexts import Context
 from pacopp_stats.errors import BehaviorError, OverlapError, listing, suggestion, warn
 from pacopp_stats.model import Study
-from pacopp_stats.models import Hole, Misfit, find_hole, find_misfit, regions
-from pacopp_stats.policies import Policy, StatusQuo
+from pacopp_stats.models import Hole, find_hole, regions
 from pacopp_stats.reporting.numbers import number, percent
 from pacopp_stats.units import unit_means
 from pacopp_stats.weights import Cap, Ratios
@@ -117,7 +115,7 @@ def locate_hole(study: Study, plain: Ratios) -> Hole:
         fitted=isinstance(study.logger, Modelled),
         action=rows.action,
     )
-    return Hole(hole.mass, lacking) if (lacking := _lacking_strata(study, plain)) else hole
+    return Hole(hole.mass, lacking) if (lacking := lacking_strata(study, plain)) else hole
 
 
 def refuse_hole(study: Study, hole: Hole) -> None:
@@ -136,7 +134,7 @@ def hole_message(study: Study, hole: Hole) -> str:
     )
 
 
-def _lacking_strata(study: Study, plain: Ratios) -> str:
+def lacking_strata(study: Study, plain: Ratios) -> str:
     logger = study.logger
     if not isinstance(logger, Stratified) or plain.ceiling is not None or plain.opaque:
         return ""
@@ -147,97 +145,3 @@ def _lacking_strata(study: Study, plain: Ratios) -> str:
     labels = [study.rows.labels[code] for code in np.flatnonzero(lacking.any(axis=1))]
     strata = logger.strata[np.unique(logger.codes(study.rows)[lacking.any(axis=0)])].tolist()
     return f"{listing(labels)} where {', '.join(logger.columns)} is {listing(strata)}"
-
-
-def check_logger(study: Study, policy: Policy, plain: Ratios, caps: Sequence[Cap]) -> Misfit | None:
-    """Refuse a misfit in a model of our own choosing, and warn of one in the user's."""
-    logger, rows, split = study.logger, study.rows, study.split
-    if logger is None or plain.logger is None or isinstance(policy, StatusQuo):
-        return None
-    if lacking := _lacking_strata(study, plain):
-        refuse_hole(study, locate_hole(study, plain))
-        warn(
-            f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
-        )
-    held_out = isinstance(logger, Modelled) and logger.flexible
-    seen = split.as_promised(np.flatnonzero(split.calibrating) if held_out else slice(None))
-    usual = logger.actions(rows).take(seen)
-    misfit = find_misfit(
-        tuple(context.take(seen) for context in study.features.contexts(rows)),
-        rows.action.values[seen],
-        usual if plain.target is None else plain.target.take(seen),
-        usual,
-        max(cap.value for cap in caps),
-        epsilon=study.options.epsilon,
-        training=None if held_out else ~split.calibrating[seen],
-        unit=split.units(seen),
-        action=rows.action.take(seen),
-    )
-    if misfit.failed:
-        refuse_hole(study, locate_hole(study, plain))
-        if isinstance(logger, Modelled) and logger.searched:
-            raise BehaviorError(
-                f"no model that was tried explains how {rows.action.name!r} was chosen: "
-                f"{misfit.where}. Limits built on it could break the promise. Give the true policy "
-                "or Logged(column) as behavior, name terms that capture it, or choose a target "
-                "nearer to the log."
-            )
-        warn(misfit_message(rows.action.name, misfit))
-    return misfit
-
-
-def misfit_message(action: str, misfit: Misfit) -> str:
-    return (
-        f"the log contradicts the given account of how {action} was chosen: {misfit.where}. The "
-        "promise may not hold. Correct behavior, or leave it out to have a model chosen."
-    )
-
-
-def _as_logging(
-    study: Study, recording: Recording, seen: Selection
-) -> tuple[tuple[Context, ...], Array, Actions, Actions]:
-    """Recording a reward, seen as an action that the target always takes."""
-    rows, chance = study.rows, recording.chance(study.rows)[seen]
-    return (
-        tuple(context.take(seen) for context in (*study.features.contexts(rows), rows.action)),
-        (~np.isnan(rows.reward[seen])).astype(int),
-        Categorical.constant(np.array([0.0, 1.0])),
-        Categorical(np.array([1 - chance, chance])),
-    )
-
-
-def check_recording(study: Study) -> None:
-    """The check of a logger, for the model of which rewards were recorded."""
-    if study.recording is None:
-        return
-    seen = study.split.as_promised()
-    name, logging = study.reader.reward_name, _as_logging(study, study.recording, seen)
-    misfit = find_misfit(
-        *logging,
-        np.sqrt(len(study.rows)),
-        epsilon=study.options.epsilon,
-        training=~study.split.calibrating[seen],
-        unit=study.split.units(seen),
-        action=Context(name, logging[1], ("missing", "recorded")),
-    )
-    if misfit.failed:
-        raise BehaviorError(
-            f"no model that was tried explains where {name} is missing: {misfit.where}. "
-            "Reweighting could break the promise. Use missing='miss', which assumes nothing, or "
-            "missing='drop'."
-        )
-
-
-def refuse_unrecorded(study: Study) -> None:
-    """Reweighting cannot make up for a region in which no reward was recorded."""
-    if study.recording is None:
-        return
-    name, logging = study.reader.reward_name, _as_logging(study, study.recording, slice(None))
-    recorded = Context(name, logging[1], ("missing", "recorded"))
-    hole = find_hole(*logging, training=~study.split.calibrating, fitted=True, action=recorded)
-    if hole.mass >= study.options.epsilon:
-        raise OverlapError(
-            f"the log never has {hole.where}. That is {percent(hole.mass)} of the rows, and the "
-            f"limits may miss only {percent(study.options.epsilon)}. Leave those cases out, or use "
-            "missing='drop' for a promise about the others."
-        )

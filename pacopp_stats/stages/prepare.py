@@ -46,9 +46,8 @@ def prepare(request: Request, frame: pd.DataFrame) -> Study:
         tuple(design.names), in_formula, others, levels, options.by, split.groups, request.targets
     )
     fitted = split.modelled(options)
-    sample = Sample(
-        np.arange(len(rows))[fitted], None if isinstance(fitted, slice) else fitted, split.unit
-    )
+    searched, group = np.arange(len(rows))[fitted], None if options.by is None else split.group
+    sample = Sample(searched, None if isinstance(fitted, slice) else fitted, split.unit, group)
     logger = recording = None
     if request.needs_logger:
         rng = options.rng("behavior")

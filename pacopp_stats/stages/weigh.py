@@ -12,13 +12,12 @@ from pacopp_stats.errors import OverlapError
 from pacopp_stats.model import Study, Weighting
 from pacopp_stats.policies import Policy, Where
 from pacopp_stats.stages.checks import (
-    check_logger,
     check_mean_weight,
-    check_recording,
     check_untried,
     locate_hole,
     refuse_high_mean,
 )
+from pacopp_stats.stages.misfits import check_logger, check_recording
 from pacopp_stats.units import count_units, unit_means
 from pacopp_stats.weights import Cap, Ratios, choose_cap
 
@@ -43,7 +42,7 @@ def weigh_target(study: Study, policy: Policy) -> Weighting:
     refuse_high_mean(study, unit_means(plain.weight, study.split.unit))
     check_mean_weight(study, ratios, caps)
     misfit = check_logger(study, policy, plain, caps)
-    check_recording(study)
+    check_recording(study, plain)
     return Weighting(policy, plain, ratios, caps, supremum, misfit)
 
 

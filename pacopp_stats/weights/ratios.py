@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.actions import Actions, Categorical, Density, Doses, Normal
-from pacopp_stats.arrays import FloatArray, Selection, blocks
+from pacopp_stats.arrays import BoolArray, FloatArray, Selection, blocks
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # Far beyond any useful weight, and small enough to square and sum.
@@ -34,6 +34,9 @@ class Ratios:
     logger: Density | None
     # A bound on w in every possible context. It follows from the policies, never from rows.
     ceiling: float | None = None
+    # For a target that moves the logged dose: whether it moves this row's to where the logger
+    # never goes. A fitted density blurs a hard edge, and this does not.
+    beyond: BoolArray | None = None
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -57,6 +60,7 @@ class Ratios:
             trusted=trusted if trusted is None or trusted is weight else trusted[rows],
             target=self.target and self.target.take(rows),
             logger=self.logger and self.logger.take(rows),
+            beyond=None if self.beyond is None else self.beyond[rows],
         )
 
     def excess(self, caps: Sequence[float]) -> FloatArray:
@@ -71,10 +75,12 @@ class Ratios:
                 excess[:, block] = gaussian_excess(target, logger, np.array(caps)[:, None])
                 continue
             wanted, offered = _masses(target, logger, block, nodes)
+            if self.beyond is not None:
+                excess[:, block] += self.beyond[block] - (wanted * (offered == 0)).sum(axis=0)
             for row, cap in zip(excess, caps, strict=True):
                 row[block] -= np.minimum(wanted, cap * offered).sum(axis=0)
         excess[excess < 1e-12] = 0
-        return excess
+        return np.minimum(excess, 1, out=excess)
 
     def exact_supremum(self) -> float | None:
         """The largest weight that any action could have in these contexts, if in closed form."""

@@ -56,7 +56,7 @@ RANGE = {"reward_range": (-30, 30)}
 # The log, the policy, the options, and the analyses that refuse them.
 FITS = {
     "logged": (ARMS, 1, {"behavior": Logged("propensity"), **RANGE}, ""),
-    "logged target": (ARMS, Logged("even"), {}, ""),
+    "logged target": (ARMS, Logged("even"), {"behavior": "s"}, ""),
     "strata": (log("trial"), 1, {"behavior": Strata("site"), "side": "lower"}, ""),
     "one stratum": (log("trial"), 1, {"behavior": Strata()}, ""),
     "constant model": (log("trial"), 1, {"behavior": "1"}, ""),

@@ -77,7 +77,7 @@ def test_a_fixed_dose_far_from_the_loggers_is_refused_though_its_weight_has_a_bo
         pacopp("r ~ s | dose", log, Gaussian(50, 1), behavior=Gaussian(0, 2))
 
 
-@pytest.mark.parametrize("behavior", [None, Strata("site")], ids=str)
+@pytest.mark.parametrize("behavior", ["s + site", Strata("site")], ids=str)
 def test_a_logged_target_is_refused_where_the_log_lacks_its_action(trial, behavior):
     trial.loc[trial["site"] == "west", "a"] = 0
     trial["wanted"] = np.where(trial["a"], 0.9, 0.1)
