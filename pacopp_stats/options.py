@@ -2,22 +2,21 @@
 
 import math
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.arguments import as_seed, column_name, one_of
 from pacopp_stats.behavior import as_behavior, stated_policies
 from pacopp_stats.errors import (
     BehaviorError,
     PacoppError,
     PolicyError,
     checked_share,
-    listing,
-    suggestion,
 )
 from pacopp_stats.learners import resolve_learner
 from pacopp_stats.methods import METHODS, Method
@@ -98,36 +97,6 @@ class Options:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=spawn_key))
 
 
-def one_of(name: str, value: object, allowed: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise PacoppError(
-            f"{name}={value!r} is unknown. Choose from "
-            f"{listing(allowed)}.{suggestion(value, allowed)}"
-        )
-    return value
-
-
-def column_name(name: str, value: object) -> str | None:
-    if value is not None and not isinstance(value, str | Integral):
-        raise PacoppError(
-            f"{name} is a {type(value).__name__}, but must be the name of one column. To use "
-            "several, or values from elsewhere, combine them in a new column."
-        )
-    return None if value is None else str(value).strip()
-
-
-def as_seed(seed: object) -> int:
-    """The seed as an integer, so that any fit can report it and be repeated."""
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(np.random.default_rng(seed).integers(2**32))
-    if not isinstance(seed, Integral) or seed < 0:
-        raise PacoppError(
-            f"seed={seed!r} cannot start a random stream. Give a whole number from 0 up, a "
-            "numpy.random.Generator, or None."
-        )
-    return int(seed)
-
-
 def _pair(value: Any) -> tuple[Any, ...]:
     items = tuple(value) if pd.api.types.is_list_like(value, allow_sets=False) else ()
     return items if len(items) == 2 else (math.nan, math.nan)
@@ -179,6 +148,13 @@ def refuse_combinations(options: Options, policy: Policy) -> None:
             "Shift, Tilt and a nested StatusQuo need the chances of actions that were not taken, "
             "which Logged does not give. Give the whole behaviour policy, or leave behavior out "
             "to have it estimated.",
+        ),
+        (
+            isinstance(policy, Logged) and options.behavior is None,
+            BehaviorError,
+            "a Logged target does not say which columns it read, so no behaviour model can be "
+            "chosen to include them. Give the behaviour policy, or name terms that cover all that "
+            "either policy depends on.",
         ),
         (
             any(part.relative for part in stated),

@@ -26,7 +26,7 @@ from pacopp_stats.reporting.blocks import visible
 from pacopp_stats.reporting.diagnosis import WORTH, check_blocks
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Table
 from pacopp_stats.reporting.numbers import number, percent
-from pacopp_stats.stages.checks import misfit_message
+from pacopp_stats.stages.misfits import misfit_message
 
 
 def scenario(policy: Policy, action: str) -> str:
