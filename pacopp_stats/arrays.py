@@ -1,4 +1,4 @@
-"""The array types that pass between layers, and two operations that all of them use."""
+"""The array types that pass between layers, and ways to go through or pick rows."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -14,6 +14,8 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = NDArray[np.float64]
 Selection: TypeAlias = IntArray | slice
 
+_GOLDEN = (5**0.5 - 1) / 2
+
 
 def blocks(size: int, width: int = 1) -> Iterator[slice]:
     """Runs of rows few enough for `width` values each to stay in the processor's cache."""
@@ -24,3 +26,16 @@ def blocks(size: int, width: int = 1) -> Iterator[slice]:
 def take_rows(x: Matrix, rows: IntArray) -> Matrix:
     """``x[rows]``, kept column-major."""
     return x.T.take(rows, axis=1).T
+
+
+def jitter(size: int) -> FloatArray:
+    """Evenly spread numbers between 0 and 1 with no period for a log's order to fall in with."""
+    return np.arange(1, size + 1, dtype=np.float64) * _GOLDEN % 1
+
+
+def thinned(size: int, most: int = 20_000) -> Selection:
+    """At most so many rows: one from each of that many equal stretches."""
+    if size <= most:
+        return slice(None)
+    edges = np.arange(most + 1) * size // most
+    return edges[:-1] + (jitter(most) * np.diff(edges)).astype(np.intp)

@@ -10,10 +10,10 @@ import pacopp_stats
 PACKAGE = Path(pacopp_stats.__file__).parent
 # Each layer may import only from those before it.
 ORDER = """
-    errors arrays arguments units contexts whitening actions
+    errors arrays arguments rounding units contexts whitening actions
     quantreg calibration learners models weights methods
     design rows policies behavior options predictor split reader tally model
-    reporting.numbers stages diagnostics reporting saving result partitioned fit
+    stages diagnostics reporting saving result partitioned fit
     analyses paper simulation datasets __init__
 """
 LAYERS = ORDER.split()
@@ -24,7 +24,7 @@ MODULES = {
 
 
 def layer(module):
-    return LAYERS.index(module if module in LAYERS else module.partition(".")[0])
+    return LAYERS.index(module.partition(".")[0])
 
 
 def imports(module):

@@ -14,9 +14,9 @@ from pacopp_stats.arguments import checked_numbers
 from pacopp_stats.arrays import FloatArray
 from pacopp_stats.reporting.canvas import BLUE, axes, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
-from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.reporting.summary import scenario
 from pacopp_stats.result import PacoppResult
+from pacopp_stats.rounding import percent
 from pacopp_stats.units import effective_size
 
 if TYPE_CHECKING:

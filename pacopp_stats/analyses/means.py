@@ -9,13 +9,13 @@ from scipy import special
 from pacopp_stats.analyses.cases import Cases, chance_taken, overfitted, unrecorded
 from pacopp_stats.analyses.nuisance import correction, fitted_models
 from pacopp_stats.analyses.regression import RewardModel
-from pacopp_stats.arrays import FloatArray, Matrix
+from pacopp_stats.arrays import FloatArray, Matrix, thinned
 from pacopp_stats.errors import OverlapError, counted
 from pacopp_stats.model import Fit
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.policies import Logged, StatusQuo
-from pacopp_stats.reporting.numbers import percent
-from pacopp_stats.stages.checks import check_mean_weight, locate_hole
+from pacopp_stats.rounding import percent
+from pacopp_stats.stages.holes import locate_hole
+from pacopp_stats.stages.mean_weight import check_mean_weight
 from pacopp_stats.units import effective_size
 from pacopp_stats.weights import Cap, Ratios
 

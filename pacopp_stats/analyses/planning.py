@@ -14,7 +14,7 @@ from pacopp_stats.arrays import BoolArray, IntArray
 from pacopp_stats.calibration.binomial import binomial_cdf
 from pacopp_stats.errors import PacoppError, checked_share
 from pacopp_stats.reporting.document import Document, Fields, Printable
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 
 # How many rows follow the policy is left to chance. The plan suffices in this share of logs.
 _ASSURANCE = 0.95

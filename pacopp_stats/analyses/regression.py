@@ -6,9 +6,8 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import FloatArray, IntArray, Matrix, take_rows
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, take_rows, thinned
 from pacopp_stats.model import Study
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.units import members
 from pacopp_stats.whitening import whitening
 

@@ -20,14 +20,14 @@ from pacopp_stats.analyses.refits import (
 )
 from pacopp_stats.analyses.refusals import checked_fit
 from pacopp_stats.arguments import as_list, as_seed
+from pacopp_stats.arrays import thinned
 from pacopp_stats.errors import PacoppError, counted
 from pacopp_stats.model import Fit
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.reporting.canvas import GREY, plain
 from pacopp_stats.reporting.document import Document, Note, Printable, Table
-from pacopp_stats.reporting.numbers import number
 from pacopp_stats.reporting.summary import scenario
 from pacopp_stats.result import PacoppResult
+from pacopp_stats.rounding import number
 from pacopp_stats.stages import conclude, prepare, train, weigh_target
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import pandas as pd
 from pacopp_stats.analyses.prospects import group_prospects
 from pacopp_stats.analyses.refits import held_warnings, sentence
 from pacopp_stats.analyses.refusals import checked_frame, checked_options
+from pacopp_stats.arrays import thinned
 from pacopp_stats.behavior import reweigh, weigh
 from pacopp_stats.design import caller_scope
 from pacopp_stats.diagnostics.checks import above_cap
@@ -17,15 +18,15 @@ from pacopp_stats.diagnostics.tables import balance_table, weight_table
 from pacopp_stats.errors import OverlapError
 from pacopp_stats.model import Study, Weighting
 from pacopp_stats.models import describe_rows, regions
-from pacopp_stats.models.inputs import take_contexts, thinned
+from pacopp_stats.models.inputs import take_contexts
 from pacopp_stats.policies import Policy, as_policy
 from pacopp_stats.reporting.canvas import BLUE, GREY, axes, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
-from pacopp_stats.reporting.numbers import number, percent
 from pacopp_stats.reporting.summary import scenario
+from pacopp_stats.rounding import number, percent
 from pacopp_stats.stages import prepare, trace, weigh_target
-from pacopp_stats.stages.checks import locate_hole, refuse_hole
 from pacopp_stats.stages.conclude import tally_study
+from pacopp_stats.stages.holes import locate_hole, refuse_hole
 from pacopp_stats.stages.weigh import choose_caps
 from pacopp_stats.units import effective_size
 from pacopp_stats.weights import Ratios

@@ -19,9 +19,9 @@ from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
 from pacopp_stats.reporting.canvas import GREY, plain
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Printable, Table
-from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.reporting.summary import scenario
 from pacopp_stats.result import PacoppResult
+from pacopp_stats.rounding import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

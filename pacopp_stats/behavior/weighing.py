@@ -6,10 +6,9 @@ from typing import cast
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical, Doses, Normal
-from pacopp_stats.arrays import BoolArray, FloatArray
+from pacopp_stats.arrays import BoolArray, FloatArray, jitter
 from pacopp_stats.behavior.loggers import Known, Logger
 from pacopp_stats.behavior.recording import Recording
-from pacopp_stats.models.inputs import jitter
 from pacopp_stats.policies import Logged, Policy, StatusQuo
 from pacopp_stats.rows import Rows
 from pacopp_stats.weights import Ratios, density_ratio, policy_ceiling

@@ -10,7 +10,7 @@ from pacopp_stats.diagnostics.tables import balance_table, weight_table
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import Always, StatusQuo
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 
 
 class Check(NamedTuple):

@@ -79,11 +79,18 @@ def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.Data
         )
         # Cases that the new log cannot reach may be all missed, or all covered.
         hole, width_mean = (
-            (unreached[rows].mean(), width[rows].mean()) if len(rows) else (0, np.nan)
+            _clear_share(unreached[rows]),
+            width[rows].mean() if len(rows) else np.nan,
         )
         records.append((estimate, low * (1 - hole), high + hole * (1 - high), width_mean))
     index = None if by is None else pd.Index(groups, name=by)
     return pd.DataFrame(records, index, ["coverage", "conf_low", "conf_high", "width"])
+
+
+def _clear_share(values: FloatArray) -> float:
+    """The mean, if it is three standard errors above 0."""
+    clear = len(values) and values.mean() > 3 * values.std() / np.sqrt(len(values))
+    return float(values.mean()) if clear else 0.0
 
 
 def _on_policy(
@@ -103,12 +110,7 @@ def _off_policy(
     fit: Fit, frame: pd.DataFrame
 ) -> tuple[IntArray, FloatArray, FloatArray, FloatArray]:
     study, policy = fit.study, fit.weighting.policy
-    parts = [
-        part
-        for whole in (policy, *stated_policies(study.options.behavior))
-        for part in whole.walk()
-    ]
-    if any(isinstance(value, pd.DataFrame) for part in parts for value in part.values()):
+    if any(whole.tabled for whole in (policy, *stated_policies(study.options.behavior))):
         raise PolicyError(
             "a policy was given as a table for the old rows, so it says nothing of new ones. Put "
             "the probabilities in columns and name them, or give a function of the frame."
@@ -116,16 +118,18 @@ def _off_policy(
     rows, logger = study.reader.read(frame), study.logger
     if np.isnan(rows.reward).all():
         return rows.columns.position[:0], rows.reward, rows.reward, rows.reward
+    cluster = study.options.cluster
+    unit = None if cluster is None else pd.factorize(rows.frame[cluster])[0]
     if isinstance(logger, Stratified):
-        logger = Stratified.count(logger.columns, rows)
+        logger = Stratified.count(logger.columns, rows, unit)
     plain = weigh(policy, logger, rows)
     # The new log has gaps of its own, or none, whatever the old one had.
     recording = None
     if study.options.missing == "reweight" and np.isnan(rows.reward).any():
         recording = Recording.fit(rows, study.features, Sample(np.arange(len(rows))))
     weight = reweigh(plain, recording, rows).weight
-    bounded = plain.opaque or plain.ceiling is not None
-    unreached = np.zeros(len(rows)) if bounded else plain.excess([float(len(rows))])[0]
+    # Where the actions not taken are unknown, only a mean weight below 1 shows what is missing.
+    unreached = 1 - plain.weight if plain.opaque else plain.excess([float(len(rows))])[0]
     return rows.columns.position, rows.reward, weight, unreached
 
 

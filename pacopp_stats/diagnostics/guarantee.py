@@ -6,7 +6,7 @@ from pacopp_stats.behavior import Stratified
 from pacopp_stats.errors import listing
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 
 
 @dataclass(frozen=True)

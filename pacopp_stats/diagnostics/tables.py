@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.arrays import FloatArray, take_rows
+from pacopp_stats.arrays import FloatArray, take_rows, thinned
 from pacopp_stats.calibration import Evidence, critical_value, find_threshold
 from pacopp_stats.diagnostics.guarantee import guarantee_kind
 from pacopp_stats.errors import checked_share
 from pacopp_stats.learners import LinearQuantiles
 from pacopp_stats.model import Fit, Study
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.predictor import hull, widths
 from pacopp_stats.tally import Tally
 

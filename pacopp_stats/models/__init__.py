@@ -2,7 +2,7 @@
 
 from pacopp_stats.models.choices import ChoiceModel, fit_choices
 from pacopp_stats.models.doses import DoseModel, fit_doses
-from pacopp_stats.models.estimators import EstimatorModel, fit_estimator
+from pacopp_stats.models.estimators import fit_estimator
 from pacopp_stats.models.holes import Hole, find_hole
 from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.misfit import Misfit, find_misfit
@@ -13,7 +13,6 @@ from pacopp_stats.models.support import check_heaps
 __all__ = [
     "ChoiceModel",
     "DoseModel",
-    "EstimatorModel",
     "Hole",
     "Inputs",
     "Misfit",

@@ -9,9 +9,9 @@ from math import inf, isfinite
 
 import numpy as np
 
-from pacopp_stats.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.arrays import FloatArray, IntArray, Matrix, thinned
 from pacopp_stats.models.basis import Form
-from pacopp_stats.models.inputs import Inputs, thinned
+from pacopp_stats.models.inputs import Inputs
 from pacopp_stats.models.multinomial import softmax
 from pacopp_stats.models.rules import Box
 from pacopp_stats.models.terms import Step

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pacopp_stats.actions import Doses, Normal, NormalMixture, rescale, truncate
-from pacopp_stats.arrays import FloatArray, IntArray
+from pacopp_stats.arrays import FloatArray, IntArray, thinned
 from pacopp_stats.models.basis import Basis, Form
 from pacopp_stats.models.candidates import Candidates
-from pacopp_stats.models.inputs import Inputs, Sample, thinned
+from pacopp_stats.models.inputs import Inputs, Sample
 from pacopp_stats.models.location_scale import (
     check_spread,
     fit_log_mean,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical, Doses
-from pacopp_stats.arrays import Array, BoolArray, FloatArray
+from pacopp_stats.arrays import Array, BoolArray, FloatArray, jitter, thinned
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import listing
-from pacopp_stats.models.inputs import Contexts, jitter, take_contexts, thinned
+from pacopp_stats.models.inputs import Contexts, take_contexts
 from pacopp_stats.models.scan import describe_rows
 
 _SHORTEST_RUN = 100

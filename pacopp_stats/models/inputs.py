@@ -6,14 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pacopp_stats.arrays import FloatArray, IntArray, Matrix, Selection, take_rows
+from pacopp_stats.arrays import IntArray, Matrix, Selection, jitter, take_rows, thinned
 from pacopp_stats.contexts import Context
 
 Contexts: TypeAlias = tuple[Context, ...]
 
 # Enough rows to see any shape that matters, and few enough to look at many times.
 SEARCH_ROWS = 20_000
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,11 @@ class Sample:
         assert self.search is not None
         rows = self.search
         if len(rows) > SEARCH_ROWS:
-            rows = rows[thinned(len(rows)) if self.kind is None else _shared_out(self.kind[rows])]
+            rows = rows[
+                thinned(len(rows), SEARCH_ROWS)
+                if self.kind is None
+                else _shared_out(self.kind[rows])
+            ]
         if self.unit is None:
             return rows, None
         return rows, np.unique(self.unit[rows], return_inverse=True)[1]
@@ -74,16 +77,3 @@ def _shared_out(kind: IntArray) -> IntArray:
 
 def take_contexts(contexts: Contexts, rows: Selection) -> Contexts:
     return tuple(context.take(rows) for context in contexts)
-
-
-def jitter(size: int) -> FloatArray:
-    """Evenly spread numbers between 0 and 1 with no period for a log's order to fall in with."""
-    return np.arange(1, size + 1, dtype=np.float64) * _GOLDEN % 1
-
-
-def thinned(size: int, most: int = SEARCH_ROWS) -> Selection:
-    """At most so many rows: one from each of that many equal stretches."""
-    if size <= most:
-        return slice(None)
-    edges = np.arange(most + 1) * size // most
-    return edges[:-1] + (jitter(most) * np.diff(edges)).astype(np.intp)

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.actions import Actions
-from pacopp_stats.arrays import Array, BoolArray, IntArray, Matrix, blocks
+from pacopp_stats.arrays import Array, BoolArray, IntArray, Matrix, blocks, thinned
 from pacopp_stats.contexts import Context
-from pacopp_stats.models.inputs import Contexts, take_contexts, thinned
+from pacopp_stats.models.inputs import Contexts, take_contexts
 from pacopp_stats.models.rules import binned
 from pacopp_stats.models.scan import Scan
 from pacopp_stats.models.screen import Region, screen

@@ -12,9 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pacopp_stats.arrays import IntArray, Matrix, Selection, blocks
+from pacopp_stats.arrays import IntArray, Matrix, Selection, blocks, thinned
 from pacopp_stats.models.basis import Basis
-from pacopp_stats.models.inputs import thinned
 
 # Next to one row's information this is nothing, but it keeps separated fits finite.
 _RIDGE = 1e-3

@@ -8,10 +8,10 @@ from math import inf, lgamma, log
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix, thinned
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import listing
-from pacopp_stats.models.inputs import Contexts, thinned
+from pacopp_stats.models.inputs import Contexts
 
 BINS = 32
 

@@ -6,8 +6,8 @@ from math import inf, log
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix
-from pacopp_stats.models.inputs import Contexts, take_contexts, thinned
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, Matrix, thinned
+from pacopp_stats.models.inputs import Contexts, take_contexts
 from pacopp_stats.models.rules import BINS, Bins, Box, Condition, binned, runs, sums_by
 
 # What a range must gain, on the chi-squared scale, to be worth one more end.

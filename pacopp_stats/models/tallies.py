@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical, Doses
-from pacopp_stats.arrays import Array, FloatArray, IntArray, Matrix, Selection
+from pacopp_stats.arrays import Array, FloatArray, IntArray, Matrix, Selection, jitter
 from pacopp_stats.contexts import Context
-from pacopp_stats.models.inputs import jitter
 
 _TENTHS = {
     "": (0, 10),

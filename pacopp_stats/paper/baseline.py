@@ -1,12 +1,12 @@
 """Conformal off-policy prediction (COPP), as the paper's Section 4 describes it."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.arguments import checked_count
 from pacopp_stats.arrays import FloatArray, IntArray, Matrix, blocks, take_rows
 from pacopp_stats.behavior import stated_policies
 from pacopp_stats.design import as_frame, caller_scope
@@ -20,8 +20,8 @@ from pacopp_stats.paper.rewards import RewardModel
 from pacopp_stats.policies import Policy, as_policy
 from pacopp_stats.predictor import Finish, Predictor
 from pacopp_stats.reporting.document import Document, Fields, Printable
-from pacopp_stats.reporting.numbers import percent
 from pacopp_stats.reporting.summary import scenario
+from pacopp_stats.rounding import percent
 from pacopp_stats.rows import Rows
 from pacopp_stats.stages import prepare, trace, weigh_target
 
@@ -181,8 +181,7 @@ def copp(
             "learner='density' has no quantiles, and COPP's band and reward model are made of "
             "them. Choose another learner."
         )
-    if not isinstance(draws, Integral) or draws < 1:
-        raise PacoppError(f"draws={draws!r} is not a count. Give a whole number from 1 up.")
+    draws = checked_count("draws", draws)
     # Like COPP-RS, it fits the logger on the training rows alone.
     options = Options.check(
         action=action,

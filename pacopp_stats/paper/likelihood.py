@@ -2,8 +2,9 @@
 
 import math
 from fractions import Fraction
-from numbers import Integral, Real
+from numbers import Real
 
+from pacopp_stats.arguments import checked_count
 from pacopp_stats.errors import PacoppError, checked_share
 
 
@@ -33,11 +34,7 @@ def behavior_rows(weight_bound: float, candidates: int, error: float, risk: floa
             f"weight_bound={weight_bound!r} cannot bound weights, which average 1. Give a finite "
             "number from 1 up."
         )
-    if not isinstance(candidates, Integral) or candidates < 1:
-        raise PacoppError(
-            f"candidates={candidates!r:.60} is not a number of policies. Give a whole number from "
-            "1 up."
-        )
+    candidates = checked_count("candidates", candidates)
     # In fractions, so that no bound or error is extreme enough to overflow.
     ratio = Fraction(float(weight_bound)) / Fraction(checked_share("error", error))
     evidence = math.log(candidates) - math.log(checked_share("risk", risk))

@@ -23,8 +23,8 @@ from pacopp_stats.partitioned.worker import Plan, Report, count_strata, report_o
 from pacopp_stats.policies import Continuous, Policy
 from pacopp_stats.reader import check_gaps
 from pacopp_stats.stages import prepare, trace, train, weigh_target
-from pacopp_stats.stages.checks import refuse_high_mean
 from pacopp_stats.stages.conclude import Counts, calibrate_group, judge, score_groups
+from pacopp_stats.stages.mean_weight import refuse_high_mean
 from pacopp_stats.weights import Cap
 
 _FEW_ROWS = 50
@@ -71,7 +71,7 @@ def _refuse_what_needs_one_machine(request: Request) -> None:
         "a calibration mask": (options.masked, "it cannot follow rows into partitions"),
         f"method={options.method.name!r}": (options.method.rejects, "only 'weighted' runs there"),
         "a policy given as a table": (
-            any(isinstance(v, pd.DataFrame) for part in request.parts for v in part.values()),
+            any(policy.tabled for policy in request.policies),
             "it cannot follow rows into partitions",
         ),
     }

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeAlias
 
+import pandas as pd
+
 from pacopp_stats.actions import Actions
 from pacopp_stats.contexts import Context
 from pacopp_stats.policies.values import columns_read, numbers
@@ -34,6 +36,11 @@ class Policy(ABC):
     def relative(self) -> bool:
         """Whether it is defined by what the behaviour policy did."""
         return any(part.relative for part in self.parts())
+
+    @property
+    def tabled(self) -> bool:
+        """Whether some of it is a table for one log's rows, which says nothing of any others."""
+        return any(isinstance(v, pd.DataFrame) for part in self.walk() for v in part.values())
 
     def parts(self) -> tuple["Policy", ...]:
         """The policies that it is made of."""

@@ -6,8 +6,8 @@ from numbers import Integral, Real
 
 import pandas as pd
 
+from pacopp_stats import rounding
 from pacopp_stats.errors import counted
-from pacopp_stats.reporting import numbers
 
 # A table longer than the first is cut to the second, so that a cut always saves some room.
 _MOST_ROWS, _ROWS_WHEN_CUT = 60, 50
@@ -121,9 +121,9 @@ def _column(header: str, values: list[Value], scale: float | None) -> Column:
     """Numbers rounded together, or each on its own where they are mixed with text."""
     found = [value for value in values if not isinstance(value, str | bool | None)]
     numeric = not any(isinstance(value, str | bool) for value in values)
-    rounded = iter(numbers.column(found)) if numeric else map(numbers.number, found)
+    rounded = iter(rounding.column(found)) if numeric else map(rounding.number, found)
     if scale is not None:
-        rounded = (numbers.fixed(value, scale) for value in found)
+        rounded = (rounding.fixed(value, scale) for value in found)
     cells = (
         "" if value is None else str(value) if isinstance(value, str | bool) else next(rounded)
         for value in values

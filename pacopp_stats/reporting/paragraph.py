@@ -8,9 +8,9 @@ from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.model import Fit
 from pacopp_stats.policies import StatusQuo
-from pacopp_stats.reporting.numbers import number, percent
 from pacopp_stats.reporting.provenance import compared_policies
 from pacopp_stats.reporting.summary import fitted_quantiles, limit_name
+from pacopp_stats.rounding import number, percent
 
 _LEARNERS = {
     "linear": "linear quantile regression",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.arrays import FloatArray
+from pacopp_stats.arrays import FloatArray, thinned
 from pacopp_stats.diagnostics.checks import checks_table
 from pacopp_stats.diagnostics.guarantee import guarantee, guarantee_kind
 from pacopp_stats.diagnostics.tables import (
@@ -19,13 +19,12 @@ from pacopp_stats.diagnostics.tables import (
 )
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.model import Fit
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.policies import Always, Policy, StatusQuo
 from pacopp_stats.policies.values import describe
 from pacopp_stats.reporting.blocks import visible
 from pacopp_stats.reporting.diagnosis import WORTH, check_blocks
 from pacopp_stats.reporting.document import Block, Document, Fields, Note, Table
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 from pacopp_stats.stages.misfits import misfit_message
 
 

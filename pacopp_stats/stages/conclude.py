@@ -12,8 +12,8 @@ from pacopp_stats.errors import counted, warn
 from pacopp_stats.methods import Scored
 from pacopp_stats.model import Calibration, Fit, ScoredGroup, Scorer, Study, Weighting
 from pacopp_stats.options import Options
-from pacopp_stats.reporting.numbers import percent
-from pacopp_stats.stages.checks import hole_message, locate_hole, refuse_hole
+from pacopp_stats.rounding import percent
+from pacopp_stats.stages.holes import hole_message, locate_hole, refuse_hole
 from pacopp_stats.stages.misfits import refuse_unrecorded
 from pacopp_stats.stages.reach import explain_shortfall
 from pacopp_stats.stages.weigh import cap_choosers

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pacopp_stats.actions import Actions, Categorical
-from pacopp_stats.arrays import Selection
+from pacopp_stats.arrays import Selection, jitter
 from pacopp_stats.behavior import Modelled, Recording
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import BehaviorError, OverlapError, warn
 from pacopp_stats.model import Study
 from pacopp_stats.models import Misfit, find_hole, find_misfit
-from pacopp_stats.models.inputs import jitter, take_contexts
+from pacopp_stats.models.inputs import take_contexts
 from pacopp_stats.policies import Policy, StatusQuo
-from pacopp_stats.reporting.numbers import percent
-from pacopp_stats.stages.checks import lacking_strata, locate_hole, refuse_hole
+from pacopp_stats.rounding import percent
+from pacopp_stats.stages.holes import lacking_strata, locate_hole, refuse_hole
 from pacopp_stats.units import members
 from pacopp_stats.weights import Cap, Ratios
 

@@ -11,7 +11,7 @@ from pacopp_stats.actions import Categorical, Density
 from pacopp_stats.errors import counted
 from pacopp_stats.model import Calibration, ScoredGroup
 from pacopp_stats.options import Options
-from pacopp_stats.reporting.numbers import percent
+from pacopp_stats.rounding import percent
 from pacopp_stats.units import count_units
 from pacopp_stats.weights import Cap, candidate_caps, cap_weights
 

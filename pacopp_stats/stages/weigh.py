@@ -11,12 +11,8 @@ from pacopp_stats.behavior import reweigh, stated_policies, weigh
 from pacopp_stats.errors import OverlapError
 from pacopp_stats.model import Study, Weighting
 from pacopp_stats.policies import Policy, Where
-from pacopp_stats.stages.checks import (
-    check_mean_weight,
-    check_untried,
-    locate_hole,
-    refuse_high_mean,
-)
+from pacopp_stats.stages.holes import check_untried, locate_hole
+from pacopp_stats.stages.mean_weight import check_mean_weight, refuse_high_mean
 from pacopp_stats.stages.misfits import check_logger, check_recording
 from pacopp_stats.units import count_units, unit_means
 from pacopp_stats.weights import Cap, Ratios, choose_cap

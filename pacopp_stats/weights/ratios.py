@@ -8,9 +8,8 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.actions import Actions, Categorical, Density, Doses, Normal
-from pacopp_stats.arrays import BoolArray, FloatArray, Selection, blocks
+from pacopp_stats.arrays import BoolArray, FloatArray, Selection, blocks, jitter
 
-_GOLDEN = (np.sqrt(5) - 1) / 2
 # Far beyond any useful weight, and small enough to square and sum.
 _LOG_LARGEST = 230.0
 # No log is large enough to calibrate on such a bound, and claiming it would hide a lack of overlap.
@@ -122,7 +121,7 @@ def _masses(
     if isinstance(target, Categorical):
         return target.chances, cast(Categorical, logger).chances
     # Staggered from row to row, the nodes' errors cancel in the mean, even at a density's edge.
-    offset = (0.5 + _GOLDEN * np.arange(block.start, block.stop)) % 1
+    offset = jitter(block.stop - block.start)
     doses = target.quantile((np.arange(nodes)[:, None] + offset) / nodes)
     return 1 / nodes, density_ratio(logger.log_density(doses), target.log_density(doses)) / nodes
 

@@ -4,7 +4,16 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from pacopp_stats import DataError, PacoppError, PolicyError, Strata, Uniform, pacopp, simulate
+from pacopp_stats import (
+    DataError,
+    Logged,
+    PacoppError,
+    PolicyError,
+    Strata,
+    Uniform,
+    pacopp,
+    simulate,
+)
 
 
 def inside(fit, log):
@@ -110,3 +119,12 @@ def test_on_policy_must_be_true_or_false(halves, on_policy):
     fit, new = halves
     with pytest.raises(PacoppError, match="Give True if"):
         fit.evaluate(new, on_policy=on_policy)
+
+
+def test_cases_that_a_fresh_logged_log_never_reached_widen_the_interval():
+    old, fresh = simulate("trial", 4_000).data, simulate("trial", 20_000, seed=1).data
+    fit = pacopp("r ~ s | a", old, 2, behavior=Logged("propensity"))
+    # Above s = 1, which is 16% of cases, the fresh logger never takes arm 2.
+    fresh.loc[(fresh["s"] > 1) & (fresh["a"] == 2), "a"] = 0
+    found = fit.evaluate(fresh).iloc[0]
+    assert found["conf_low"] == pytest.approx(0.84 * found["coverage"], abs=0.03)

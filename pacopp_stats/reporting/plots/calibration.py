@@ -9,7 +9,7 @@ import numpy as np
 from pacopp_stats.arrays import FloatArray
 from pacopp_stats.model import Calibration, Fit
 from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, heading, remark, short
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

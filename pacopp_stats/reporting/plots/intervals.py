@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.arguments import column_name
-from pacopp_stats.arrays import FloatArray, IntArray, take_rows
+from pacopp_stats.arrays import FloatArray, IntArray, take_rows, thinned
 from pacopp_stats.contexts import Context
 from pacopp_stats.errors import PacoppError, listing, suggestion
 from pacopp_stats.learners import Pieces
 from pacopp_stats.model import Fit
-from pacopp_stats.models.inputs import thinned
 from pacopp_stats.predictor import covers
 from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, heading, remark, short
-from pacopp_stats.reporting.numbers import number
 from pacopp_stats.reporting.summary import limit_name, title
+from pacopp_stats.rounding import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ import numpy as np
 from pacopp_stats.diagnostics.tables import balance_table, weight_table
 from pacopp_stats.model import Fit
 from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, heading, remark, short
-from pacopp_stats.reporting.numbers import number, percent
+from pacopp_stats.rounding import number, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from pacopp_stats.reporting.numbers import column, number, percent
+from pacopp_stats.rounding import column, number, percent
 
 
 @pytest.mark.parametrize(

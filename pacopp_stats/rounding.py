@@ -23,7 +23,7 @@ def number(value: float, *, scale: float | None = None) -> str:
 
     Examples
     --------
-    >>> from pacopp_stats.reporting.numbers import number
+    >>> from pacopp_stats.rounding import number
     >>> number(23.8712), number(1629), number(3.14159e-8), number(float("-inf"))
     ('23.9', '1,629', '3.14e-08', '-Inf')
     >>> number(1000000003.2, scale=4.7)
@@ -49,7 +49,7 @@ def fixed(value: float, scale: float) -> str:
 
     Examples
     --------
-    >>> from pacopp_stats.reporting.numbers import fixed
+    >>> from pacopp_stats.rounding import fixed
     >>> [fixed(value, 1.8) for value in (4.9895, 4.096, -0.001)]
     ['4.99', '4.10', '0.00']
     """
@@ -69,7 +69,7 @@ def percent(share: float) -> str:
 
     Examples
     --------
-    >>> from pacopp_stats.reporting.numbers import percent
+    >>> from pacopp_stats.rounding import percent
     >>> [percent(share) for share in (0.95, 0.975, 0.0431, 0.0004, 0.99999)]
     ['95%', '97.5%', '4.3%', '0.04%', '99.999%']
     """
@@ -85,7 +85,7 @@ def column(values: Sequence[float]) -> list[str]:
 
     Examples
     --------
-    >>> from pacopp_stats.reporting.numbers import column
+    >>> from pacopp_stats.rounding import column
     >>> column([12.3456, -1.5, 3, 2e-9])
     ['12.35', '-1.50', '3.00', '2e-09']
     """
