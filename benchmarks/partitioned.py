@@ -19,6 +19,7 @@ from pathlib import Path
 import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import psutil
 from distributed import Client, LocalCluster
 
@@ -44,7 +45,8 @@ def timed_fit(paths, behavior):
 def gap_from_exact(fit):
     """How far the threshold is above the exact one for the same rows, as a share of the width."""
     rows = fit.augment()
-    rows = rows[rows["part"] == "calibration"][["score", "weight"]].compute()
+    rows = rows[rows["part"] == "calibration"][["score", "weight"]]
+    rows = pd.concat(dask.compute(*rows.to_delayed()))  # compute() would join them on a worker
     score, weight, epsilon = rows["score"].to_numpy(), rows["weight"].to_numpy(), fit.epsilon
     (cap,) = fit.calibration["cap"]
     assert cap == 0, "a large log under Logged takes the cap that assumes nothing"

@@ -54,7 +54,8 @@ class Draw:
 
     def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The drawn rows, and the firsts, of a frame whose index is the position in the log."""
-        wanted = np.isin(frame.index, self.sampled, kind="sort")
+        nearest = self.sampled.searchsorted(frame.index).clip(max=len(self.sampled) - 1)
+        wanted = self.sampled[nearest] == frame.index.to_numpy()
         wanted[self.firsts(frame)] = True
         return frame[wanted]
 
