@@ -27,7 +27,7 @@ def measure(sizes):
         frame = data.memory_usage(deep=True).sum()
         for name, behavior in [("named terms", terms), ("`None`", None)]:
             fit = partial(ps.pacopp, f"y ~ {terms} | a", data, 1, behavior=behavior)
-            time = seconds(fit, budget=4)
+            time = seconds(fit, budget=2 + rows / 400_000)  # Enough for a warm-up at every size.
             growth = f"{time / before[name]:.1f}" if name in before else ""
             before[name] = time
             yield f"{rows:,}", name, duration(time), growth, f"{1 + peak_bytes(fit) / frame:.1f}"

@@ -5,6 +5,7 @@ python -m benchmarks.peers
 
 from benchmarks.timing import duration, machine, print_table, seconds  # isort: skip
 
+import compileall
 import importlib.util
 import subprocess
 import sys
@@ -76,6 +77,8 @@ def importing():
         command = [sys.executable, "-c", f"import {modules}"]
         return seconds(partial(subprocess.run, command, check=True), budget=5)
 
+    # An install compiles the source, but a checkout may never have been.
+    compileall.compile_dir(ps.__path__[0], quiet=1)
     peers = "pandas, patsy, scipy.special"
     return "`import pacopp_stats`", time("pacopp_stats"), f"`import {peers}`", time(peers)
 

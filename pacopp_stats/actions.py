@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from scipy import special
 
-from pacopp_stats.arrays import Array, BoolArray, FloatArray, Selection
+from pacopp_stats.arrays import Array, BoolArray, FloatArray, Selection, blocks
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -39,9 +39,11 @@ class Categorical:
         return cls(chances[:, None], chances, chances, untried)
 
     def chance(self, taken: Array) -> FloatArray:
-        if self.chances.shape[1] == 1:
-            return self.chances[taken, 0]
-        return self.chances[taken, np.arange(self.chances.shape[1])]
+        found = np.empty(len(taken))
+        for block in blocks(len(taken), 4):
+            chances = _take(self.chances, block)
+            found[block] = chances[taken[block], np.arange(chances.shape[1])]
+        return found
 
     def log_density(self, taken: Array) -> FloatArray:
         with np.errstate(divide="ignore"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, take_rows
+from pacopp_stats.arrays import BoolArray, FloatArray, IntArray, blocks, take_rows
 from pacopp_stats.behavior import Features, Logger, Recording, stated_policies
 from pacopp_stats.calibration import Evidence, Threshold
 from pacopp_stats.design import Formula, Role
@@ -99,12 +99,12 @@ class Scorer:
     ) -> Scored:
         """Score the chosen rows, whose ratios and clusters these are."""
         (weights,) = cap_weights(ratios, [cap])
-        reward = rows.reward[chosen]
         scores = np.where(weights.credit > 0, np.inf, np.nan)
-        wanted = np.flatnonzero((weights.credit > 0) & ~np.isnan(reward))
-        scores[wanted] = self.finish.score(
-            self.band, take_rows(rows.x, chosen[wanted]), reward[wanted]
-        )
+        for block in blocks(len(chosen), 4):
+            wanted = (weights.credit[block] > 0) & ~np.isnan(rows.reward[chosen[block]])
+            some = chosen[block][wanted]
+            x = take_rows(rows.x, some)
+            scores[block][wanted] = self.finish.score(self.band, x, rows.reward[some])
         return Scored(chosen, scores, weights, cap.bound, unit)
 
 

@@ -73,11 +73,11 @@ def action_labels(column: pd.Series, policies: Sequence[Policy]) -> tuple[object
     if any(policy.continuous for policy in policies):
         return None
     # A dose shows itself in the first rows, which saves sorting a million of them.
-    for part in (column.iloc[: 10 * MAX_ACTIONS], column):
-        if (count := len(part.unique())) > MAX_ACTIONS:
-            break
-    else:
-        return find_levels(column)
+    distinct = column.iloc[: 10 * MAX_ACTIONS].unique()
+    if len(distinct) <= MAX_ACTIONS:
+        distinct = column.unique()
+    if (count := len(distinct)) <= MAX_ACTIONS:
+        return find_levels(pd.Series(distinct))
     if column.dtype.kind != "f":
         raise DataError(
             f"column {column.name!r} has at least {count:,} different actions, such as "

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -67,49 +68,50 @@ def tally_rows(
         calibration=calibration,
         unrewarded=int(np.isnan(rows.reward).sum()),
     )
-    actions = max(len(rows.labels), 1)
-    taken = rows.action.values if rows.labels else np.zeros(len(rows), dtype=int)
-    by_action = np.array(
-        [
-            np.bincount(taken, each, actions)
-            for each in (None, weight > 0, weight, weight**2, weight, weight)
-        ],
-        float,
-    )
-    top = np.zeros(actions)
+    tally = replace(dropped := Tally.of_dropped(rows), rows=dropped.rows + counts)
+    for block in blocks(len(rows), 4):
+        some, part = plain.take(block), weight[block]
+        by_action, top, lowest, following = _actions(rows.action.take(block), some, part, relative)
+        columns = [context.take(block) for context in contexts]
+        moments = _moments(columns, origins, following, np.minimum(part, cap))
+        tally += Tally(Counter(), Counter(), by_action, top, lowest, moments)
+    return tally
+
+
+def _actions(
+    action: Context, plain: Ratios, weight: FloatArray, relative: bool
+) -> tuple[FloatArray, FloatArray, float, FloatArray]:
+    """The sums and top weight of each action, the lowest chance, and how far each row follows."""
+    labels = len(action.levels or ())
+    taken = action.values.astype(np.intp) if labels else np.zeros(len(weight), dtype=np.intp)
+    lines = (None, weight > 0, weight, weight**2)
+    sums = np.array([np.bincount(taken, each, labels or 1) for each in lines], float)[
+        [0, 1, 2, 3, 2, 2]
+    ]
+    top = np.zeros(labels or 1)
     np.maximum.at(top, taken, weight)
     target, logger, lowest = plain.target, plain.logger, np.nan
     following = (plain.weight > 0).astype(float)
-    if isinstance(target, Categorical) and len(target.chances) == len(rows.labels):
-        by_action[-2:] = target.chances.mean(axis=1) * len(rows), by_action[0]
+    if isinstance(target, Categorical) and len(target.chances) == labels:
+        sums[-2:] = target.chances.mean(axis=1) * len(weight), sums[0]
         following = following if relative else target.chance(taken)
         if isinstance(logger, Categorical):
             lowest = float(np.where(target.chances > 0, logger.chances, 1).min())
-    moments = _moments(contexts, origins, following, np.minimum(weight, cap))
-    return Tally.of_dropped(rows) + Tally(counts, Counter(), by_action, top, lowest, moments)
+    return sums, top, lowest, following
 
 
 def _moments(
     contexts: Sequence[Context], origins: Sequence[float], following: FloatArray, weight: FloatArray
 ) -> FloatArray:
-    size = len(weight)
-    sums = [np.array([[size], [following.sum()], [weight.sum()], [size]])]
+    sums: list[Any] = [[[len(weight)], [following.sum()], [weight.sum()], [len(weight)]]]
     for context, origin in zip(contexts, origins, strict=True):
-        if context.levels is not None:
-            each = [
-                np.bincount(context.values, w, len(context.levels))
-                for w in (None, following, weight)
-            ]
-            sums.append(np.array([*each, each[0]]))
-            continue
-        total = np.zeros((4, 1))
-        for block in blocks(size, 3):
-            values = context.values[block] - origin
-            total[:, 0] += (
-                values.sum(),
-                values @ following[block],
-                values @ weight[block],
-                values @ values,
+        if context.levels is None:
+            values = context.values - origin
+            sums.append(
+                [[values.sum()], [values @ following], [values @ weight], [values @ values]]
             )
-        sums.append(total)
-    return np.hstack(sums)
+        else:
+            count = len(context.levels)
+            each = [np.bincount(context.values, w, count) for w in (None, following, weight)]
+            sums.append([*each, each[0]])
+    return np.hstack(sums, dtype=float)

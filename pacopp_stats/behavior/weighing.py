@@ -46,7 +46,8 @@ def weigh(policy: Policy, logger: Logger | None, rows: Rows) -> Ratios:
     with np.errstate(all="ignore"):
         wanted, offered = chance(target, policy), chance(usual, stated)
         if rows.labels:
-            weight = wanted / np.maximum(offered, 1e-100)
+            weight = np.maximum(offered, 1e-100)
+            np.divide(wanted, weight, out=weight)
         else:
             weight = np.where(
                 np.minimum(wanted, offered) > -np.inf, density_ratio(wanted, offered), 0

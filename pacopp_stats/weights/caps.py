@@ -64,7 +64,7 @@ def representative(
     size, half = len(heft), _PRICED_UNITS // 2
     if size <= _PRICED_UNITS:
         return ratios, unit, np.full(size, 1 / size)
-    heavy = heft > np.partition(heft, size - half)[size - half]
+    heavy = heft > np.sort(heft)[size - half]  # A partition is slower on so many zeros.
     light = np.flatnonzero(~heavy)
     share = heavy / size
     share[light[np.linspace(0, len(light) - 1, half).astype(int)]] = len(light) / half / size
