@@ -117,7 +117,9 @@ def _learn_cubic(
 ) -> State:
     seen = as_floats(x)[rows]
     distinct = np.unique(seen)
-    distinct = distinct[distinct == np.clip(distinct, lower_bound, upper_bound)]
+    distinct = distinct[
+        distinct == np.clip(distinct, -np.inf if lower_bound is None else lower_bound, upper_bound)
+    ]
     lost = 0 if constraints is None else len(np.atleast_2d(constraints))
     inner = None if df is None else df - 2 + lost + (basis is patsy.cc)
     knots = _knots(distinct, inner, knots, lower_bound, upper_bound)

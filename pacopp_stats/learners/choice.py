@@ -15,7 +15,7 @@ from pacopp_stats.learners.trees import fit_boosting, fit_forest
 # Each learner, and the optional module that it needs.
 _BY_NAME: dict[str, tuple[Learner, str | None]] = {
     "linear": (fit_linear, None),
-    "forest": (fit_forest, "quantile_forest"),
+    "forest": (fit_forest, "sklearn"),
     "boosting": (fit_boosting, "sklearn"),
     "neural": (fit_neural, None),
     "density": (fit_density, None),

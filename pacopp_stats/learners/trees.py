@@ -1,19 +1,19 @@
 """The tree learners: a quantile regression forest, and gradient boosting."""
 
-import random
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pacopp_stats.arrays import FloatArray, Matrix
+from pacopp_stats.arrays import FloatArray, Matrix, blocks
 from pacopp_stats.learners.band import QuantileBand, Training
 from pacopp_stats.learners.residuals import Predict, Residuals, fit_residual_quantiles
+
+_TREES, _KEPT = 100, 4
 
 
 def fit_forest(training: Training) -> QuantileBand:
     """The band of a weighted quantile regression forest."""
-    # The time to predict one row grows with the number of training rows.
     return fit_residual_quantiles(training, _forest, most_rows=20_000)
 
 
@@ -23,28 +23,39 @@ def fit_boosting(training: Training) -> QuantileBand:
 
 
 def _forest(rows: Residuals, levels: list[float], rng: np.random.Generator) -> Predict:
-    from quantile_forest import RandomForestQuantileRegressor
+    """Meinshausen's forest: a row's law is the mean over trees of the law in its leaf."""
+    from sklearn.ensemble import RandomForestRegressor
 
     size, width = rows.features.shape
-    forest = RandomForestQuantileRegressor(
-        n_estimators=100,
+    forest = RandomForestRegressor(
+        n_estimators=_TREES,
         # Unequal weights take more rows to say as much as 20.
         min_samples_leaf=round(20 * min(float(np.mean(rows.weights**2)), 5)),
         max_features=min(width, 3 + width // 3),
         max_samples=min(size, 10_000),
-        # Memory and the time to predict go as the largest leaf, which ties can make enormous.
-        max_samples_leaf=16,
-        # The weights act only through the bootstrap.
-        bootstrap=True,
         random_state=int(rng.integers(2**32)),
-    )
-    # quantile-forest reseeds Python's global generator when it trims a leaf.
-    state = random.getstate()
-    try:
-        forest.fit(rows.features, rows.values, sample_weight=rows.weights)
-    finally:
-        random.setstate(state)
-    return lambda features: forest.predict(features, quantiles=levels).reshape(len(features), -1)
+    ).fit(rows.features, rows.values, sample_weight=rows.weights)
+    order, leaves = rows.values.argsort(), forest.apply(rows.features).T
+    # Each tree keeps a few quantiles of each leaf, at levels that fall between the other trees'.
+    kept = (np.arange(_KEPT * _TREES).reshape(_KEPT, _TREES).T + 0.5) / (_KEPT * _TREES)
+    tables = np.zeros((_TREES, leaves.max() + 1, _KEPT))
+    for table, leaf, shares in zip(tables, leaves, kept, strict=True):
+        by_leaf = order[leaf[order].argsort(kind="stable")]
+        totals = np.bincount(leaf, rows.weights, len(table))[:, None]
+        wanted = totals.cumsum(axis=0) - totals * (1 - shares)
+        table[:] = rows.values[by_leaf].take(
+            rows.weights[by_leaf].cumsum().searchsorted(wanted), mode="clip"
+        )
+    ranks = (np.array(levels) * _KEPT * _TREES).astype(int)
+
+    def predict(features: Matrix) -> Matrix:
+        reached, found = forest.apply(features), np.empty((len(features), len(levels)))
+        for block in blocks(len(features), _KEPT * _TREES):
+            pooled = tables[np.arange(_TREES), reached[block]].reshape(-1, _KEPT * _TREES)
+            found[block] = np.sort(pooled)[:, ranks]
+        return found
+
+    return predict
 
 
 def _boosting(rows: Residuals, levels: list[float], rng: np.random.Generator) -> Predict:

@@ -47,8 +47,6 @@ def versions(fit: Fit) -> str:
     trees = options.learner in ("forest", "boosting")
     if trees or callable(options.learner) or hasattr(options.behavior, "get_params"):
         packages.append("scikit-learn")
-    if options.learner == "forest":
-        packages.append("quantile-forest")
     found = (f"{name} {metadata.version(name)}" for name in packages)
     return ", ".join([*found, f"Python {platform.python_version()}"])
 

@@ -232,6 +232,6 @@ def test_a_regressor_that_predicts_nan_is_named():
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "quantile_forest", None)
+    monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(PacoppError, match=r"pip install .*learners"):
         resolve_learner("forest")
