@@ -115,6 +115,7 @@ class ScoredGroup:
     ratios: Ratios
     everyone: Scored
     sample: Scored
+    kept: Scored  # whichever of the two the method calibrates on
     cap_at: Callable[[float], Cap]  # the cap that a fit with another epsilon would choose
 
 
@@ -149,6 +150,12 @@ class Fit:
     @property
     def options(self) -> Options:
         return self.study.options
+
+    @property
+    def dropped_rewards(self) -> bool:
+        """Whether rows were dropped for lack of a reward, which narrows whom results are for."""
+        lacking = set(self.tally.missing) & set(self.study.reader.formula.outcomes)
+        return self.options.missing == "drop" and bool(lacking)
 
     @property
     def thresholds(self) -> FloatArray:

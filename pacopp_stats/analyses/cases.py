@@ -104,6 +104,6 @@ def conditions(fit: Fit) -> str:
     text = f"{guarantee(fit).conditions}."
     if options.cluster is not None:
         text += f" Each {options.cluster} counts equally."
-    if options.missing == "drop" and set(fit.tally.missing) & set(reader.formula.outcomes):
+    if fit.dropped_rewards:
         text += f" This is only for cases whose {reader.reward_name} would be recorded."
     return text

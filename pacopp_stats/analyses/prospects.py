@@ -10,7 +10,6 @@ from pacopp_stats.analyses.refits import held_warnings
 from pacopp_stats.arrays import FloatArray, Matrix
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.learners import Band
-from pacopp_stats.methods import Scored
 from pacopp_stats.model import ScoredGroup, Scorer, Study, Weighting
 from pacopp_stats.predictor import Finish
 from pacopp_stats.stages import weigh_target
@@ -26,21 +25,19 @@ class _Everything:
         return np.zeros(len(y))
 
 
-def _best_case(study: Study, weighting: Weighting) -> list[tuple[ScoredGroup, Scored]]:
-    """Each group's calibration rows, and those of them that the method keeps."""
+def _best_case(study: Study, weighting: Weighting) -> list[ScoredGroup]:
+    """Each group's calibration rows, none of them missed."""
     options = study.options
     scorer = Scorer(cast(Band, _Everything()), Finish(False, 0.0, *options.reward_range))
-    groups = score_groups(study, weighting, scorer, options.rng("calibration rows kept"))
-    return [(each, each.sample if options.method.rejects else each.everyone) for each in groups]
+    return list(score_groups(study, weighting, scorer, options.rng("calibration rows kept")))
 
 
 def group_prospects(study: Study, weighting: Weighting) -> Iterator[dict[str, object]]:
     """What each group's calibration rows are worth, and why they fall short if they do."""
     options, labels = study.options, study.split.groups
     cases, reaches = _best_case(study, weighting), _reaches(study, weighting)
-    for label, cap, reach, (group, kept) in zip(
-        labels, weighting.caps, reaches, cases, strict=True
-    ):
+    for label, cap, reach, group in zip(labels, weighting.caps, reaches, cases, strict=True):
+        kept = group.kept
         evidence = kept.evidence(options.epsilon)
         counts = Counts(evidence, evidence, kept.weights.credit, totals(kept))
         found = calibrate_group(counts, group, cap, options, options.delta / len(labels))
@@ -61,7 +58,7 @@ def _reaches(study: Study, weighting: Weighting) -> list[float]:
     options = study.options
 
     def under(weighting: Weighting) -> list[float]:
-        groups = [group for group, _ in _best_case(study, weighting)]
+        groups = _best_case(study, weighting)
         return [epsilon_within_reach(each, options, options.delta / len(groups)) for each in groups]
 
     reaches, tried = under(weighting), 0.0

@@ -159,7 +159,7 @@ def overlap(
             refusal = str(error)
     supported, reach = not (refusal or shortfalls), float(groups["smallest_epsilon"].max())
     groups["supported"] = (reasons == "") & (not refusal)
-    tally = tally_study(study, weighting, study.split.calibrating)
+    tally = tally_study(study, weighting)
     weights = weight_table(study, tally)
     table, thin = _thin_places(study, weighting.ratios)
     verdict = "supports" if supported else "does not support"

@@ -79,9 +79,7 @@ def guarantee(fit: Fit) -> Guarantee:
 def _promise(fit: Fit) -> str:
     options = fit.options
     cases = "new cases" if options.cluster is None else f"cases in a new {options.cluster}"
-    if options.missing == "drop" and set(fit.tally.missing) & set(
-        fit.study.reader.formula.outcomes
-    ):
+    if fit.dropped_rewards:
         cases += f" whose {fit.study.reader.reward_name} would be recorded"
     event = {
         "both": "fall inside their own interval",

@@ -111,8 +111,7 @@ class CoppResult(Printable):
         """New rows, which have no action and no reward yet."""
         study = self._shift.study
         policies = (self._shift.policy, *stated_policies(study.options.behavior))
-        values = [value for policy in policies for part in policy.walk() for value in part.values()]
-        if any(isinstance(value, pd.DataFrame) for value in values):
+        if any(policy.tabled for policy in policies):
             raise PolicyError(
                 "a policy was given as a table for the log's rows, so COPP cannot weigh new ones. "
                 "Give it as a function of the frame, or call predict() with no data."
@@ -197,7 +196,7 @@ def copp(
     target, frame = as_policy(policy), as_frame(data)
     request = trace(formula, frame, [target], options, caller_scope([formula, behavior], depth=1))
     study = prepare(request, frame)
-    fit = _fit(study, target, int(draws))
+    fit = _fit(study, target, draws)
     # For its checks on the two policies, less rejection's need for a bound on their ratio.
     unbounded = replace(request, options=replace(options, method=METHODS["weighted"]))
     weigh_target(replace(study, request=unbounded), target)

@@ -88,7 +88,7 @@ def report_on(plan: Plan, frame: pd.DataFrame, start: int) -> Report:
     rng = study.options.rng("calibration rows kept", start)
     pairs = list(zip(plan.grids, score_groups(study, weighting, plan.scorer, rng), strict=True))
     return Report(
-        tally_study(study, weighting, study.split.calibrating, like=plan.study),
+        tally_study(study, weighting, like=plan.study),
         mark,
         pd.Series(weighting.plain.weight // _WEIGHT_STEP * _WEIGHT_STEP).value_counts(sort=False),
         [grid.count(group.everyone, round_terms=True) for grid, group in pairs],

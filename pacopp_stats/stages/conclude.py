@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pacopp_stats.arrays import BoolArray, FloatArray
+from pacopp_stats.arrays import FloatArray
 from pacopp_stats.calibration import Evidence
 from pacopp_stats.errors import counted, warn
 from pacopp_stats.methods import Scored
@@ -45,13 +45,13 @@ def conclude(
     groups = score_groups(study, weighting, scorer, options.rng("calibration rows kept"))
     calibrations, counted_rows = [], np.zeros(len(study.rows), dtype=bool)
     for cap, group in zip(weighting.caps, groups, strict=True):
-        scored = group.sample if options.method.rejects else group.everyone
+        scored = group.kept
         credit = scored.weights.credit
         counted_rows[scored.rows[credit > 0]] = True
         evidence, sample = terms(scored, options.epsilon), group.sample.evidence(options.epsilon)
         counts = Counts(evidence, sample, credit, totals(scored))
         calibrations.append(calibrate_group(counts, group, cap, options, delta))
-    tally = tally_study(study, weighting, study.split.calibrating)
+    tally = tally_study(study, weighting)
     return judge(Fit(study, weighting, scorer, delta, tuple(calibrations), counted_rows, tally))
 
 
@@ -66,7 +66,8 @@ def score_groups(
         # Keyed by its first row, a group's draws do not depend on how the groups are labelled.
         own = np.random.default_rng([seed, *chosen[:1]])
         sample = everyone.thin(ratios.weight, weighting.supremum, own)
-        yield ScoredGroup(ratios, everyone, sample, cap_at)
+        kept = sample if study.options.method.rejects else everyone
+        yield ScoredGroup(ratios, everyone, sample, kept, cap_at)
 
 
 def totals(scored: Scored) -> FloatArray:
@@ -101,15 +102,13 @@ def calibrate_group(
     return replace(calibration, shortfall=explain_shortfall(calibration, group, options, delta))
 
 
-def tally_study(
-    study: Study, weighting: Weighting, calibrating: BoolArray, like: Study | None = None
-) -> Tally:
+def tally_study(study: Study, weighting: Weighting, like: Study | None = None) -> Tally:
     """Tallies of several studies add up if they are all made `like` the same one."""
     like = like or study
     plain, weight = weighting.plain, weighting.ratios.weight
     return tally_rows(
         study.rows,
-        calibrating,
+        study.split.calibrating,
         plain,
         weight,
         study.features.contexts(study.rows),

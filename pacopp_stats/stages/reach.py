@@ -20,8 +20,7 @@ _MOST_UNITS = 1e9
 
 def epsilon_within_reach(group: ScoredGroup, options: Options, delta: float) -> float:
     """The least epsilon, to two digits, at which a fit would be finite; 1 if there is none."""
-    scored = group.sample if options.method.rejects else group.everyone
-    scored = replace(scored, scores=np.where(np.isposinf(scored.scores), np.inf, 0))
+    scored = replace(group.kept, scores=np.where(np.isposinf(group.kept.scores), np.inf, 0))
 
     def finite(epsilon: float) -> bool:
         best = scored
