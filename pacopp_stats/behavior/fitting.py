@@ -75,7 +75,11 @@ def fit_logger(
                 "the strata as terms, such as behavior='C(site)', or bin the dose."
             )
         by = () if features.by is None else (features.by,)
-        return Stratified.count(tuple(dict.fromkeys(behavior.columns + by)), rows, sample.unit)
+        unit = sample.unit
+        if unit is not None and sample.kind is not None:
+            # Under `by`, a cluster counts once in each group that it has rows in.
+            unit = np.unique(unit * len(features.groups) + sample.kind, return_inverse=True)[1]
+        return Stratified.count(tuple(dict.fromkeys(behavior.columns + by)), rows, unit)
     if not rows.labels:
         check_heaps(action.values, action.name)
     if behavior is None or isinstance(behavior, NamedTerms):

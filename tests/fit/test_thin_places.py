@@ -131,3 +131,14 @@ def test_a_logged_target_needs_a_stated_behaviour():
     log = ps.simulate("trial")
     with pytest.raises(ps.BehaviorError, match="which columns it read"):
         ps.pacopp(log.formula, log.data, ps.Logged("propensity"))
+
+
+def test_strata_count_a_cluster_equally_within_each_group():
+    # Half the clusters are treated. All have one row in group "few", however many they have in all.
+    unit = np.repeat(np.arange(400), np.tile([10, 2], 200))
+    first = np.append(True, unit[1:] != unit[:-1])
+    log = {"unit": unit, "a": unit % 2 == 0, "g": np.where(first, "few", "rest")}
+    log["r"] = np.random.default_rng(0).normal(size=len(unit))
+    options = {"behavior": ps.Strata(), "cluster": "unit", "by": "g", "epsilon": 0.3}
+    weight = ps.pacopp("r ~ 1 | a", log, True, **options).augment()["weight"]
+    assert weight[log["a"]].to_numpy() == pytest.approx(2)
