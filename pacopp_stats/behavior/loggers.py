@@ -82,6 +82,11 @@ class Logger(ABC):
         """The policy that the user gave for it."""
         return None
 
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        """Those that a search gave its linear predictors."""
+        return ()
+
     @abstractmethod
     def _actions(self, rows: Rows) -> Actions: ...
 
@@ -248,6 +253,10 @@ class Modelled(Logger):
     basis = FITTED_MODEL
     trusted = False
     smooth = True
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return self.model.forms if self.traits.searched else ()
 
     @property
     def added(self) -> tuple[str, ...]:

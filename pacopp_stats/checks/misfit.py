@@ -26,7 +26,7 @@ from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 # The chance of a false alarm among the regions along the contexts.
 _FALSE_ALARM = 0.001
 # As a share of epsilon: a smaller gap is let pass, however sure, since no model is exact.
-_TOLERANCE = 1 / 8
+TOLERANCE = 1 / 8
 # Every region is screened on so many rows, and so many are then measured on all.
 _SCREENED_ROWS, _SHORT_LIST = 30_000, 8
 # A region that can be put into words is named, unless its gap is under this share of the learner's.
@@ -87,7 +87,7 @@ def find_misfit(
     suspects = list(_along_contexts(contexts, weighted, epsilon))
     suspects += [suspect for each in outlines for suspect in _outlined(each, weighted)]
     gap, where = _measure(contexts, weighted, suspects, sampling) if suspects else (0.0, "")
-    return Misfit(gap, gap > _TOLERANCE * epsilon, where)
+    return Misfit(gap, gap > TOLERANCE * epsilon, where)
 
 
 def _beyond(weighted: Gaps, found: Matrix, variances: Matrix, z: float | FloatArray) -> Matrix:
@@ -110,7 +110,7 @@ def _along_contexts(contexts: Covariates, weighted: Gaps, epsilon: float) -> Ite
     hopes = _beyond(weighted, found, spread, z) / screened
     best = np.unravel_index(np.argsort(-hopes, axis=None)[:_SHORT_LIST], hopes.shape)
     for group, place in zip(*best, strict=True):
-        if hopes[group, place] > (0 if screened == size else _TOLERANCE * epsilon / 2):
+        if hopes[group, place] > (0 if screened == size else TOLERANCE * epsilon / 2):
             each = region(int(place))
             yield _Suspect(np.broadcast_to(each.holds(contexts), size), int(group), z, size, each)
 

@@ -22,6 +22,7 @@ from pacopp_stats.common.arrays import BoolArray, FloatArray, jitter
 from pacopp_stats.common.findings import Finding
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import listing
+from pacopp_stats.factors.allowance import allowance_words, allowed_for
 from pacopp_stats.factors.chain import Account, Factor, Weighting
 from pacopp_stats.policies import Learnt, Policy, StatusQuo
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Normal
@@ -67,7 +68,8 @@ class ActionFactor(Factor):
             beyond = _moved_beyond(policy, cast(Doses, usual), rows)
         ratios = Ratios(weight, trusted, target, usual, ceiling, beyond, offer and offer.agreement)
         recorded = offer is not None or column is not None
-        return replace(ratios, estimated=bool(logger.basis) and not recorded, recorded=recorded)
+        ratios = replace(ratios, estimated=bool(logger.basis) and not recorded, recorded=recorded)
+        return allowed_for(ratios, logger.forms)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         plain, caps, checked = weighting.plain, weighting.caps, log.split.checked
@@ -105,7 +107,7 @@ class ActionFactor(Factor):
             tuple(assumptions),
             (complete,) if fit.totals.missing else (),
             self.logger.basis,
-            caveat,
+            (caveat + allowance_words(self.logger.forms, action)).strip(),
             f"Each row was weighted by the ratio of the "
             f"{'probability' if log.rows.labels else 'density'} of its {action} under the target "
             f"to that under the behaviour policy ({self.logger.describe(action)}).",

@@ -18,6 +18,7 @@ from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, OverlapError, counted, listing
+from pacopp_stats.factors.allowance import allowance_words, allowed_for
 from pacopp_stats.factors.chain import Account, Factor, Weighting
 from pacopp_stats.policies.distributions import Actions, Categorical, Density
 from pacopp_stats.study.log import PreparedLog
@@ -69,9 +70,8 @@ class Reweighted(Factor):
             logger = self.model.thin(before.logger, before.target, rows)
         # With a ceiling before, all that could raise a weight further is this model.
         fitted = before.estimated or (before.ceiling is not None and not before.opaque)
-        return replace(
-            before, weight=weight, trusted=trusted, logger=logger, ceiling=None, estimated=fitted
-        )
+        after = replace(before, weight=weight, trusted=trusted, logger=logger, ceiling=None)
+        return allowed_for(replace(after, estimated=fitted), self.model.model.forms)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         plain, checked = weighting.plain, log.split.positions(log.split.checked)
@@ -125,7 +125,8 @@ class Reweighted(Factor):
             "If the gaps may depend on the reward itself, use missing='miss'.",
         )
         assumption = f"{fit.gaps_name} is missing at random, given {given}"
-        return replace(told, assumptions=(assumption,), basis=FITTED_MODEL)
+        caveat = allowance_words(self.model.model.forms, "the gaps").strip()
+        return replace(told, assumptions=(assumption,), basis=FITTED_MODEL, caveat=caveat)
 
     def _as_logging(self, log: PreparedLog) -> tuple[Covariates, Covariate, Actions, Actions]:
         """Recording a reward, seen as an action that the target always takes.

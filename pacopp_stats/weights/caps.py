@@ -139,7 +139,8 @@ def choose_cap(
     """
     size = max(size, 1)
     believed = _believed(training, size if sampling.single_rows else max(size, len(training)))
-    caps = candidate_caps(training, top=size)
+    # One heavy row would otherwise buy a cap whose bound the other rows could never pay off.
+    caps = candidate_caps(training, top=max(believed * training.recorded or size, 1))
     if held and len(training) and training.ceiling is None:
         caps = _held(caps, training, top=size)
     caps = [replace(cap, believed=believed) for cap in caps]

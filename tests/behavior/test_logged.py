@@ -163,3 +163,10 @@ def test_rounding_that_could_hide_a_hole_is_paid_for_or_stated():
         fit(many_arms(15, 0.08), 0)
     exact = fit(many_arms(20, 0), 0)
     assert (exact.informative, exact.guarantee.kind) == (True, "logged")
+
+
+def test_one_heavy_training_row_does_not_buy_a_cap_that_makes_the_limits_infinite():
+    log = simulate("softmax", 20_000, seed=19)
+    data = log.data.assign(g=np.arange(20_000) % 4)
+    fit = pacopp(log.formula, data, log.policy, behavior=Logged("propensity"), by="g", seed=19)
+    assert fit.informative

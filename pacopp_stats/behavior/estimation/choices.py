@@ -9,6 +9,7 @@ import numpy as np
 from pacopp_stats.behavior.estimation.basis import Basis, Form, inverse_root
 from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
 from pacopp_stats.behavior.estimation.multinomial import Multinomial, softmax
+from pacopp_stats.behavior.selection.corners import Corner
 from pacopp_stats.behavior.selection.network import Dip
 from pacopp_stats.behavior.selection.ovals import Oval
 from pacopp_stats.behavior.selection.planes import Wedge
@@ -37,6 +38,10 @@ class ChoiceModel:
     @property
     def boxes(self) -> list[Box]:
         return [term.box for term in self.form.terms if isinstance(term, Step)]
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return (self.form,)
 
     @property
     def added(self) -> tuple[str, ...]:
@@ -102,12 +107,12 @@ def _with_holes(form: Form, slopes: Matrix, inputs: Regressors, taken: IntArray)
     """
     logits, count = np.vstack((np.zeros(slopes.shape[1]), slopes)), len(slopes) + 1
     for term in form.terms:
-        if isinstance(term, Dip | Wedge | Oval):
+        if isinstance(term, Corner | Dip | Wedge | Oval):
             inside = term.columns(inputs.contexts)[-1] > 0
             expected = inside.mean() * np.bincount(taken, minlength=count)
             seen = np.bincount(taken[inside], minlength=count)
             barred = (expected >= _LEAST_EXPECTED) & (seen < expected / _RARER)
-            logits[barred, form.names.index(term.names(())[-1])] = _BARRED
+            logits[barred, form.names.index(term.names(inputs.contexts)[-1])] = _BARRED
     return logits[1:] - logits[0]
 
 
@@ -162,7 +167,9 @@ def settle_cuts(form: Form, slopes: Matrix, inputs: Regressors, taken: IntArray)
                 gains = np.log(softmax(outside + jump)[chosen] / softmax(outside)[chosen])
                 cut = _best_cut(values[rows], gains * np.sign(open_end), cut)
                 box = _moved(box, at, end, cut)
-        form = Form.of(inputs, (*form.terms[:place], Step(box), *form.terms[place + 1 :]))
+        form = Form.of(
+            inputs, (*form.terms[:place], replace(term, box=box), *form.terms[place + 1 :])
+        )
     return form
 
 

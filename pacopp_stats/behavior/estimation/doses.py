@@ -53,6 +53,10 @@ class DoseModel:
     gaps: tuple[tuple[float, float], ...] = ()
 
     @property
+    def forms(self) -> tuple[Form, ...]:
+        return self.mean, self.log_sd
+
+    @property
     def added(self) -> tuple[str, ...]:
         """The terms that the search added to the mean, in words."""
         return self.mean.words

@@ -37,8 +37,9 @@ _MOST_ROWS, _MOST_INPUTS = 5_000, 25  # which bound its time
 # The best of the wedges, by their rough gain, that are measured with the model refitted.
 _MEASURED = 3
 # The gain in log likelihood that is clear, and what each input adds to it. In simulations of a
-# right model, the mean gain was at most 3.9 for each input, less 2, and its sd 2 to 4.5.
-_CLEAR_GAIN, _GAIN_PER_INPUT = 5.0, 4.4
+# right model, the mean gain was at most 3.9 for each input, less 2, and its sd 2 to 4.5; for a
+# half-space, it was 1.7 for each input.
+_CLEAR_GAIN, _WEDGE_GAIN, _HALF_SPACE_GAIN = 5.0, 4.4, 2.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,29 +131,44 @@ def find_wedge(
         return None
     rows, logit = balanced(happened, chance, _MOST_ROWS)
     z, happened = encoding(take_covariates(contexts, rows)), happened[rows]
-    # The model's slopes have already bent towards any hole, so the search trusts them by half.
-    middle = special.expit((logit + special.logit(happened.mean())) / 2)
-    worth = _log_likelihoods(happened, middle / HOLE_RARER) - _log_likelihoods(happened, middle)
+    middle, worth = emptiness(happened, logit)
     sphere = np.eye(len(z), dtype=z.dtype)
     sphere[:-1, :-1] = _sphering(z[:-1])
-    planes = _climb(sphere @ z, (middle - happened).astype(z.dtype)) @ sphere
-    depths = (planes @ z).min(axis=0)
-
-    # Each wedge is then widened or narrowed, to hold the deepest rows that gain most.
-    order = np.argsort(-depths, axis=1)
-    gains = worth[order].cumsum(axis=1)[:, :-1]
-    before, found = _refitted(z, happened, logit), None
-    best = _CLEAR_GAIN + _GAIN_PER_INPUT * inputs
-    for each in np.argsort(-gains.max(axis=1))[:_MEASURED]:
-        last = gains[each].argmax()
-        edge = depths[each, order[each, last : last + 2]].mean()
-        inside = depths[each] > edge
-        after = _log_likelihoods(happened[inside], middle[inside] / HOLE_RARER).sum()
-        after += _refitted(z[:, ~inside], happened[~inside], logit[~inside])
-        if after - before > best:
-            best, found = after - before, Wedge(encoding, planes[:, each].copy(), name)
-            found.planes[:, -1] -= edge
+    white, lack = sphere @ z, (middle - happened).astype(z.dtype)
+    # A half-space has half of a wedge's parameters, so it needs less gain to be clear.
+    for starts, per_input in (_half_spaces, _HALF_SPACE_GAIN), (_wedges, _WEDGE_GAIN):
+        planes = _climb(white, lack, starts(white, lack)) @ sphere
+        depths = (planes @ z).min(axis=0)
+        # Each is then widened or narrowed, to hold the deepest rows that gain most.
+        order = np.argsort(-depths, axis=1)
+        gains = worth[order].cumsum(axis=1)[:, :-1]
+        best, found = _CLEAR_GAIN + per_input * inputs, None
+        for each in np.argsort(-gains.max(axis=1))[:_MEASURED]:
+            last = gains[each].argmax()
+            edge = depths[each, order[each, last : last + 2]].mean()
+            if (gain := gain_of_hole(z, happened, logit, depths[each] > edge)) > best:
+                best, found = gain, Wedge(encoding, planes[:, each].copy(), name)
+                found.planes[:, -1] -= edge
+        if found:
+            break
     return found
+
+
+def emptiness(happened: BoolArray, logit: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each row's chance, and the log likelihood that it would gain from lying in a hole.
+
+    The model's slopes have already bent towards any hole, so they are trusted by half.
+    """
+    middle = special.expit((logit + special.logit(happened.mean())) / 2)
+    emptied = _log_likelihoods(happened, middle / HOLE_RARER)
+    return middle, emptied - _log_likelihoods(happened, middle)
+
+
+def gain_of_hole(z: Array, happened: BoolArray, logit: FloatArray, inside: BoolArray) -> float:
+    """The log likelihood that the model would gain from this hole, once refitted around it."""
+    emptied = _log_likelihoods(happened, emptiness(happened, logit)[0] / HOLE_RARER) @ inside
+    after = _refitted(z[:, ~inside], happened[~inside], logit[~inside])
+    return float(emptied + after - _refitted(z, happened, logit))
 
 
 def _log_likelihoods(happened: BoolArray, chance: FloatArray) -> FloatArray:
@@ -167,7 +183,14 @@ def _refitted(z: Array, happened: BoolArray, logit: FloatArray) -> float:
     return float(_log_likelihoods(happened, chance).sum() + score @ step / 2)
 
 
-def _starts(z: Array, lack: Array) -> Array:
+def _half_spaces(z: Array, lack: Array) -> Array:
+    """Single planes, far out along the lack's slope, and either way along its steepest curve."""
+    slope, valley = z[:-1] @ lack, np.linalg.eigh((z[:-1] * lack) @ z[:-1].T)[1][:, -1]
+    normals = np.array([slope / (np.linalg.norm(slope) or 1), valley, -valley]).repeat(2, axis=0)
+    return np.column_stack([normals, [-0.7, -1.4] * 3]).astype(z.dtype)[None]
+
+
+def _wedges(z: Array, lack: Array) -> Array:
     """Random wedges, and slabs and wedges along the directions in which the lack curves most."""
     planes = _random_slopes(z, (2, _STARTS), np.random.default_rng(zlib.crc32(b"wedges")))
     planes /= np.linalg.norm(planes[..., :-1], axis=-1, keepdims=True)
@@ -183,17 +206,17 @@ def _starts(z: Array, lack: Array) -> Array:
     return planes
 
 
-def _climb(z: Array, lack: Array) -> Array:
-    """Pairs of planes that hold a large lack, by gradient ascent on edges that grow sharper."""
-    planes = _starts(z, lack)
+def _climb(z: Array, lack: Array, planes: Array) -> Array:
+    """Planes, or pairs, that hold a large lack, by gradient ascent on edges that grow sharper."""
     velocity = np.zeros_like(planes)
     # A slab is lost at once under edges as blurred as those that let a random wedge roam.
-    least = np.where(np.vecdot(*planes[..., :-1]) < -0.99, 3.5, 1).astype(z.dtype)[:, None]
+    facing = np.vecdot(planes[0, :, :-1], planes[-1, :, :-1])
+    least = np.where(facing < -0.99, 3.5, 1).astype(z.dtype)[:, None]
     for step in range(_STEPS):
         done = step / _STEPS
         sides = (1 + np.tanh(np.maximum(6**done, least) * planes @ z)) / 2
         # A blurred edge takes in events that a sharp one will not, so at first they cost less.
-        held = sides[0] * sides[1] * np.where(lack < 0, (1 + 1.5 * done) * lack, lack)
+        held = sides.prod(axis=0) * np.where(lack < 0, (1 + 1.5 * done) * lack, lack)
         gradient = (held * (1 - sides)) @ z.T
         normals = planes[..., :-1]
         gradient[..., :-1] -= normals * np.vecdot(gradient[..., :-1], normals)[..., None]

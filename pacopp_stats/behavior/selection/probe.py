@@ -16,9 +16,10 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
+from pacopp_stats.behavior.selection.corners import find_corner
 from pacopp_stats.behavior.selection.network import Dip, Encoding, fit_dip
-from pacopp_stats.behavior.selection.ovals import Oval, find_oval
-from pacopp_stats.behavior.selection.planes import Slab, Wedge, find_slab, find_wedge
+from pacopp_stats.behavior.selection.ovals import find_oval
+from pacopp_stats.behavior.selection.planes import Slab, find_slab, find_wedge
 from pacopp_stats.behavior.selection.rules import Box
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common.arrays import (
@@ -201,7 +202,7 @@ class Probe:
         """Above 0 if the model should be repaired."""
         return float(self._surprises.max())
 
-    def hole(self, boxes: Sequence[Box], number: int) -> Oval | Wedge | None:
+    def hole(self, boxes: Sequence[Box], number: int) -> AddedTerm | None:
         """A hole that the network misses: in one of the model's boxes, or among too few events."""
         seen = self.contexts, self._happened, self.event.chance
         if not (count := self._happened.sum()):
@@ -209,7 +210,9 @@ class Probe:
         for box in boxes:
             if oval := find_oval(*seen, box, f"oval[{number}]"):
                 return oval
-        return find_wedge(*seen, f"wedge[{number}]") if count < _WEDGE_EVENTS else None
+        if count >= _WEDGE_EVENTS:
+            return None
+        return find_corner(*seen) or find_wedge(*seen, f"wedge[{number}]")
 
     def learn(self, name: str) -> Dip:
         """The network fitted to all the rows, as a term.

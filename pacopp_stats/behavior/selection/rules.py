@@ -41,6 +41,8 @@ class Condition:
             return f"{context.name} {verb} {among}{listing(shown, most=5, quote=False)}"
         if self.high == inf:
             return f"{context.name} > {context.show(self.low)}"
+        if self.low > -inf and context.show(self.low) == context.show(self.high):
+            return f"{context.name} is about {context.show(self.high)}"
         above = "" if self.low == -inf else f"{context.show(self.low)} < "
         return f"{above}{context.name} <= {context.show(self.high)}"
 
