@@ -265,7 +265,9 @@ def covered(name, seed):
     if value is None:
         return np.full(4, np.nan)
     table = value.tidy().set_index("estimator").reindex(["ips", "snips", "dr", "exact"])
-    inside = (table["conf_low"] <= world.value()) & (world.value() <= table["conf_high"])
+    narrowed = not world.paired and not fit.supports({"s": NODES}).all()
+    mean = true_rewards(name, fit).mean() if narrowed else world.value()
+    inside = (table["conf_low"] <= mean) & (mean <= table["conf_high"])
     return inside.astype(float).where(table["conf_low"].notna()).to_numpy()
 
 
@@ -289,16 +291,20 @@ BANDS = [
 
 
 @cache
-def true_rewards(name):
-    """A million rewards under the target, in order."""
-    return np.sort(WORLDS[name].draw(stream("truth", 0), 10**6, logged=False)["r"])
+def future(name):
+    return WORLDS[name].draw(stream("truth", 0), 10**6, logged=False).sort_values("r")
+
+
+def true_rewards(name, fit):
+    """Of a million cases under the target, the rewards of those that it speaks for, in order."""
+    return future(name)["r"][fit.supports(future(name))].to_numpy()
 
 
 def band_holds(name, seed):
     """Whether the band holds on both sides of its every step, and its width at the median."""
     if (fit := WORLDS[name].fit(stream(name, seed))) is None:
         return np.nan, np.nan
-    law, truth = reward_distribution(fit), true_rewards(name)
+    law, truth = reward_distribution(fit), true_rewards(name, fit)
     steps = law.tidy()["r"].to_numpy()
     band = law.cdf(np.append(steps, np.nextafter(steps, -np.inf)))
     cdf = truth.searchsorted(band.index, side="right") / len(truth)

@@ -136,7 +136,9 @@ def outcome(case):
     if not fit.informative:
         return "infinite"
     contexts, mean, sd = _future(setting)
-    lower, upper = fit.predict(contexts).to_numpy().T
+    spoken = fit.supports(contexts).to_numpy()
+    mean, sd = (np.broadcast_to(each, len(spoken))[spoken] for each in (mean, sd))
+    lower, upper = fit.predict(contexts[spoken]).to_numpy().T
     missed = 1 - np.mean(ndtr((upper - mean) / sd) - ndtr((lower - mean) / sd))
     return "broken" if missed > EPSILON + SLACK else "kept"
 

@@ -19,7 +19,7 @@ from benchmarks.studies import run
 from pacopp_stats import PacoppError, PacoppWarning, pacopp
 
 BROKEN = 0.11
-OUTCOMES = ("kept", "infinite", "refused", "broken")
+OUTCOMES = ("kept", "narrowed", "infinite", "refused", "broken")
 CURVED = [name for name in w.SCORES if name != "linear"]
 LEARNERS = ("forest", "leaves of 20", "boosting", "neighbours")
 
@@ -117,15 +117,17 @@ def outcome(case):
             return "refused"
         if not fit.informative:
             return "infinite"
-        return "broken" if drawn.miscoverage(fit) > BROKEN else "kept"
+        if drawn.miscoverage(fit) > BROKEN:
+            return "broken"
+        return "kept" if fit.supports().all() else "narrowed"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=[""])
     parser.add_argument("--logs", type=int, default=60)
-    # Seeds below 6,000 were used to develop the checks, so they prove nothing.
-    parser.add_argument("--first", type=int, default=6000, help="the first seed")
+    # Seeds below 8,000 were used to develop the checks, so they prove nothing.
+    parser.add_argument("--first", type=int, default=8000, help="the first seed")
     given = parser.parse_args()
     names = [name for name in ROWS if any(part in name for part in given.names)]
     seeds = range(given.first, given.first + given.logs)

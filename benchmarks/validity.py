@@ -79,7 +79,9 @@ def outcome(cell, seed):
         slack = 0.5 * cell.tied
         # A floor has no width, so its distance below s takes that place.
         width = mass @ ((s if cell.side == "lower" else upper) - lower)
-        return Outcome(truth(log, lower - slack, upper + slack).missed, width)
+        # Cases that were left out miss nothing, so the others' share is larger.
+        spoken = mass @ fit.supports({"s": s})
+        return Outcome(truth(log, lower - slack, upper + slack).missed / spoken, width)
 
     return attempt(measure)
 

@@ -34,11 +34,13 @@ class World:
         return f"y ~ {' + '.join(self.fresh)} | a"
 
     def miscoverage(self, fit):
+        """Among the cases that the fit speaks for."""
         lower, upper = fit.predict(self.fresh).to_numpy().T
         mean, sd = self.mean, self.sd
         if self.under is not None:
             mean, sd = self.under(fit.recommend(self.fresh).to_numpy())
-        return 1 - np.mean(ndtr((upper - mean) / sd) - ndtr((lower - mean) / sd))
+        covered = ndtr((upper - mean) / sd) - ndtr((lower - mean) / sd)
+        return 1 - covered[fit.supports(self.fresh)].mean()
 
 
 def _contexts(rng, size):

@@ -43,6 +43,7 @@ from pacopp_stats.policies import (
 )
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.saving import load
+from pacopp_stats.study.population import Supported
 from pacopp_stats.version import __version__ as __version__
 
 __all__ = [
@@ -66,6 +67,7 @@ __all__ = [
     "Shift",
     "StatusQuo",
     "Strata",
+    "Supported",
     "Tilt",
     "Uniform",
     "Where",

@@ -10,11 +10,11 @@ from pacopp_stats.common.findings import announce
 from pacopp_stats.data.frames import as_frame, is_partitioned
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.pipeline.conclude import conclude
+from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import learnt, prepare
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.train import train
 from pacopp_stats.pipeline.vet import review, vet_target
-from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import as_policy
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.study.options import Options
@@ -38,6 +38,8 @@ def pacopp(
     by: str | None = None,
     cluster: str | None = None,
     missing: Literal["reweight", "miss", "drop", "raise"] = "reweight",
+    weights: Any = None,
+    population: Any = None,
     seed: int | np.random.Generator | None = 0,
 ) -> PacoppResult:
     """Prediction intervals for the rewards that a new policy would earn.
@@ -86,6 +88,13 @@ def pacopp(
         For rows that lack the reward, the action or its propensity: take them as missing at
         random, count them as missed, or drop them. Rows that lack anything else are dropped;
         ``"raise"`` refuses any gap.
+    weights : str, number or function, optional
+        How many cases each row stands for, such as a survey's weights. With `cluster`, rows then
+        count by weight, so ``weights=1`` gives a promise by rows.
+    population : str, function, frame or Supported, optional
+        Whom the promise is for: the cases that meet a condition, which may read the logged action;
+        cases like those of a frame of contexts; or those with good overlap. Whichever it is, a
+        region that the log cannot speak for is left out.
     seed : int, Generator or None
         For the split and any other random step.
 
@@ -101,7 +110,8 @@ def pacopp(
     Warns
     -----
     PacoppWarning
-        If the log is too small for the promise. The limits are then the whole reward range.
+        If the log is too small for the promise. The limits are then the whole reward range. Also
+        if a region is left out, whose cases then get that range.
 
     Examples
     --------
@@ -120,8 +130,7 @@ def pacopp(
         return fit_partitions(formula, data, target, options, scope)
     frame = as_frame(data)
     request = learnt(trace(formula, frame, [target], options, scope), frame)
-    log = prepare(request, frame, announce)
-    weighting = weigh(log, request.asked[0])
+    log, weighting = narrowed(prepare(request, frame, announce), request.asked[0])
     weighting = replace(weighting, verdicts=announce(vet_target(log, weighting)))
     fit = conclude(log, weighting, train(log, weighting))
     announce(review(fit))

@@ -95,13 +95,22 @@ class PacoppResult:
         """The `lower` and `upper` limit of each row of `data`, by default the log.
 
         Only the contexts and the `by` column are needed. A row that lacks one gets NaN. A level
-        or group that the log never had gets the whole reward range, and a warning.
+        or group that the log never had gets the whole reward range and a warning, and so does a
+        case that the fit does not speak for.
         """
         return self._fit.predictor.predict(self._or_log(data))
 
     def predict_sets(self, data: Any = None) -> pd.DataFrame:
         """As `predict`, with a row for each piece where ``learner="density"`` leaves gaps."""
         return self._fit.predictor.predict_sets(self._or_log(data))
+
+    def supports(self, data: Any = None) -> pd.Series:
+        """Whether the fit speaks for each row of `data`, by default the log.
+
+        It does not for a case outside its population or in a region that it left out, nor for one
+        that lacks a context or has a level that the log never had.
+        """
+        return self._fit.predictor.supports(self._or_log(data))
 
     def recommend(self, data: Any = None) -> pd.Series:
         """The target's action for each row of `data`, by default the log.

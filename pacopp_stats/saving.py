@@ -15,6 +15,7 @@ from pacopp_stats.errors import DataError, PacoppError
 from pacopp_stats.formula.saved_designs import load_design, save_design
 from pacopp_stats.learners.band import LinearQuantiles, QuantileBand
 from pacopp_stats.pipeline.records import Fit
+from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.prediction.finish import Finish
 from pacopp_stats.prediction.predictor import Predictor
 from pacopp_stats.reporting.files import PathLike, as_path, write_atomically
@@ -23,7 +24,7 @@ from pacopp_stats.reporting.summary import summarize
 from pacopp_stats.sampling.groups import EVERYONE, ByColumn
 from pacopp_stats.version import __version__
 
-_FORMAT, _VERSION = "pacopp-stats fit", 2
+_FORMAT, _VERSION = "pacopp-stats fit", 3
 # JSON has no infinity, and a string could be taken for a label.
 _FLOAT = "$float"
 
@@ -42,6 +43,10 @@ class SavedFit(Printable):
     def predict_sets(self, data: Any) -> pd.DataFrame:
         """The same as `predict`, since limits that can be saved have no gaps."""
         return self._predictor.predict_sets(data)
+
+    def supports(self, data: Any) -> pd.Series:
+        """Whether the fit speaks for each row."""
+        return self._predictor.supports(data)
 
     def summary(self) -> Document:
         """The fit's summary when it was saved."""
@@ -68,6 +73,7 @@ def save(fit: Fit, path: PathLike) -> None:
         "by": fit.options.by,
         "groups": [] if fit.options.by is None else list(map(plain_label, fit.grouping.labels)),
         "thresholds": predictor.thresholds.tolist(),
+        "domain": predictor.domain.to_json(),
         "summary": summarize(fit).to_json(),
     }
     write_atomically(path, json.dumps(_strict(saved), indent=1, allow_nan=False) + "\n")
@@ -83,7 +89,7 @@ def load(path: PathLike) -> SavedFit:
     Returns
     -------
     SavedFit
-        With `predict(data)`, `predict_sets(data)` and `summary()`.
+        With `predict(data)`, `predict_sets(data)`, `supports(data)` and `summary()`.
 
     Raises
     ------
@@ -147,7 +153,8 @@ def _predictor(saved: dict[str, Any]) -> Predictor:
         raise ValueError("a threshold is not a number")
     band = _band(saved["band"], len(design.names))
     grouping = EVERYONE if by is None else ByColumn(by, groups)
-    return Predictor(schema, design, band, _finish(**saved["finish"]), grouping, thresholds)
+    domain = Domain.from_json(saved["domain"]) if saved["version"] > 2 else Domain()
+    return Predictor(schema, design, band, _finish(**saved["finish"]), grouping, thresholds, domain)
 
 
 def _band(saved: dict[str, Any], width: int) -> QuantileBand:

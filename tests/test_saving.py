@@ -78,7 +78,7 @@ def test_a_loaded_fit_gives_the_same_limits_and_summary(path, formula, options):
     fit, new = fitted(formula, **options), LOG.assign(x=(1.05 * LOG["x"]).mask(LOG["x"] > 2))
     fit.save(path)
     loaded = load(path)
-    assert strict_json(path)["version"] == 2
+    assert strict_json(path)["version"] == 3
     assert loaded.predict(new).equals(fit.predict(new))
     assert loaded.predict_sets(new).equals(fit.predict_sets(new))
     assert repr(loaded) == fit.summary().as_text()
@@ -225,7 +225,7 @@ def test_a_path_that_cannot_be_a_file_is_refused(tmp_path):
         (b"[" * 100_000, "not a whole JSON file"),
         (b"[1, 2]", "not a saved fit"),
         (b'{"version": 1}', "not a saved fit"),
-        (b'{"format": "pacopp-stats fit", "version": 3}', "version 3.*Upgrade"),
+        (b'{"format": "pacopp-stats fit", "version": 4}', "version 4.*Upgrade"),
         (b'{"format": "pacopp-stats fit", "version": 1}', "lacks 'columns'"),
     ],
     ids=range(8),
@@ -293,3 +293,10 @@ def test_a_flexible_learner_with_nothing_to_learn_gives_a_flat_band(trial, tmp_p
     assert fit.tidy()["estimate"].tolist() == [1.5, 0, 1.5, 0]
     fit.save(tmp_path / "fit.json")
     pd.testing.assert_frame_equal(load(tmp_path / "fit.json").predict(trial), fit.predict(trial))
+
+
+def test_a_version_2_file_gives_the_limits_that_it_gave_when_it_was_written():
+    loaded, new = load(VERSION_1.with_name("fit_version_2.json")), {"s": [-1, 2]}
+    then = [[-2.703494520577491, 2.6405657119649546], [0.5341155836818751, 5.877336527758726]]
+    assert loaded.predict(new).to_numpy() == pytest.approx(np.array(then), rel=1e-12)
+    assert loaded.supports(new).all()

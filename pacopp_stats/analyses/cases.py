@@ -5,15 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pacopp_stats.calibration.gaffke import mean_lower_bound
+from pacopp_stats.calibration.gaffke import mean_lower_bound, ratio_lower_bound
 from pacopp_stats.common.arrays import BoolArray, FloatArray, members
 from pacopp_stats.data.labels import find_label
+from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.weigh import choose_caps
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.study.log import PreparedLog
+from pacopp_stats.weights.ratios import Ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +46,26 @@ class Cases:
 
     def shares(self) -> FloatArray:
         """What each of the log's rows counts for in a mean."""
-        shares = self.chosen / self.sampling.spread(np.maximum(self.sampling.sums(self.chosen), 1))
+        shares = self.sampling.shares_among(self.chosen)
         return shares / (shares.sum() or 1)
 
     def unit_means(self, values: FloatArray) -> FloatArray:
-        return self._chosen_units.means(values[self.chosen])
+        return self._chosen_units.sums(
+            (self.sampling.shares_among(self.chosen) * values)[self.chosen]
+        )
 
     @cached_property
     def _chosen_units(self) -> Sampling:
         return self.sampling.take(np.flatnonzero(self.chosen))
 
-    def lower_bound(self, values: FloatArray, alpha: float) -> float:
-        """Gaffke's bound on the mean of values that are never negative."""
+    def lower_bound(self, values: FloatArray, alpha: float, ratios: Ratios) -> float:
+        """Gaffke's bound on the population's mean, from weighted values that are never negative."""
         means = self.unit_means(values)
+        if ratios.members is not None and means.any():
+            sizes = ratios.members + (0 if ratios.unreached is None else ratios.unreached)
+            everyone = replace(self, chosen=np.ones_like(self.chosen))
+            sizes, most = self.unit_means(sizes), everyone.unit_means(sizes).max()
+            return ratio_lower_bound(means, sizes, most, alpha, means.sum() / (sizes.sum() or most))
         positive = means[means > 0]
         counts = np.append(np.ones(len(positive)), len(means) - len(positive))
         return mean_lower_bound(np.append(positive, 0.0), alpha, counts)
@@ -90,8 +99,12 @@ def credit(fit: Fit) -> FloatArray:
     return np.where(np.isnan(log.rows.reward), 0, ratios.for_outcome(found))
 
 
-def conditions(fit: Fit) -> str:
-    """What the weights rest on, and whom a mean is for."""
+def grounds(fit: Fit) -> tuple[tuple[str, str], ...]:
+    """The fields that say whom a mean is for, and what the weights rest on."""
+    return *audience_fields(fit), ("Holds only if", _conditions(fit))
+
+
+def _conditions(fit: Fit) -> str:
     text = f"{guarantee(fit).conditions}.{fit.log.split.sampling.words.mean}"
     if fit.log.split.withheld:
         text += " Only the calibration rows are used, since the policy may have seen the others."

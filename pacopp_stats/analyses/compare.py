@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.analyses.cases import Cases
+from pacopp_stats.analyses.effects import effect_fields, effects
 from pacopp_stats.analyses.means import ESTIMATORS, estimate_means
 from pacopp_stats.analyses.shared import (
     NO_LIMITS,
@@ -21,16 +22,20 @@ from pacopp_stats.analyses.shared import (
 )
 from pacopp_stats.checks.outcomes import OutcomeRegression
 from pacopp_stats.common.findings import Caution, Findings, Refusal, announce, announce_refusal
+from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.frames import as_frame
 from pacopp_stats.data.limits import MAX_ACTIONS
-from pacopp_stats.diagnostics.guarantee import guarantee
-from pacopp_stats.errors import OverlapError, PacoppError, PolicyError
+from pacopp_stats.diagnostics.audience import audience_fields
+from pacopp_stats.diagnostics.guarantee import guarantee, promise
+from pacopp_stats.errors import OverlapError, PacoppError, PolicyError, listing, suggestion
+from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.choice import Side
+from pacopp_stats.pipeline.narrowing import LEAST_SHARE, narrowed, restricted, together
 from pacopp_stats.pipeline.prepare import learn, prepare
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.trace import trace
-from pacopp_stats.pipeline.vet import vet_target
+from pacopp_stats.pipeline.vet import left_out, vet_target
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy, StatusQuo, as_policy
 from pacopp_stats.reporting.canvas import Axes, plain
@@ -71,6 +76,34 @@ class Comparison(Printable):
         limits = [fit.predict(data) for fit in self.fits.values()]
         return pd.concat(limits, keys=pd.Index(self.fits, name="policy", tupleize_cols=False))
 
+    def effect(self, data: Any = None, *, reference: Hashable) -> pd.DataFrame:
+        """Limits on each case's own reward under each policy, less its reward under `reference`.
+
+        They run from the least to the greatest difference that the two policies' limits allow. So
+        they miss at most twice epsilon, however a case's two rewards depend on each other; the
+        frame's ``attrs["promise"]`` says so. Where both policies take the same action, they are 0.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, indexed as by `predict`, without the reference.
+        """
+        fits = self._against(reference)
+        return effects(fits, self.fits[reference], None if data is None else as_frame(data))
+
+    def _against(self, reference: Hashable) -> dict[Hashable, PacoppResult]:
+        if len(self.fits) < 2:
+            raise PacoppError(
+                f"the log supports only {listing(self.fits) or 'none'} of the policies, so there "
+                "is nothing to compare. The comparison's summary says why."
+            )
+        if reference not in list(self.fits):
+            raise PacoppError(
+                f"reference={reference!r} has no fit in this comparison. Choose from "
+                f"{listing(self.fits)}.{suggestion(reference, self.fits)}"
+            )
+        return {name: fit for name, fit in self.fits.items() if name != reference}
+
     def tidy(self) -> pd.DataFrame:
         """A row per `policy`: its median limits and width, doubly robust `mean`, or `problem`."""
         return self._table.copy()
@@ -88,12 +121,15 @@ class Comparison(Printable):
         if self.fits:
             promises = [guarantee(fit._fit) for fit in self.fits.values()]
             fullest = max(promises, key=lambda each: len(each.conditions))
+            first = next(iter(self.fits.values()))._fit
             jointly = " It holds for all the policies at once." * (fullest.kind != "average")
             means = "Doubly robust. policy_value() gives intervals, and paired differences."
             fields = (
-                ("Promise", fullest.promise + jointly),
+                *audience_fields(first),
+                ("Promise", promise(first, named=False) + jointly),
                 ("Holds only if", f"{fullest.conditions}.\n{fullest.caveat}".strip()),
                 ("Means", means),
+                *effect_fields(first.options),
             )
             blocks.append(Fields("promise", fields))
         return Document(f"Limits for {self._reward} under each policy", tuple(blocks))
@@ -150,16 +186,18 @@ def compare(
     scope = caller_scope([formula, options.get("behavior")], depth=1)
     read = partial(trace, formula, frame, options=checked, scope=scope)
     log, targets, problems = _shared_log(read, frame, policies)
-    given = len(frame) - log.rows.columns.blank
-    announce(check_gaps(log.rows.columns.missing, len(log.rows), given, checked))
-    fits, notes = {}, []
+    announce(
+        check_gaps(log.rows.columns.missing, len(log.rows), log.rows.columns.given(frame), checked)
+    )
+    log, weightings = _shared_population(log, targets, problems, len(policies))
+    fits, notes = {}, [each.message for each in left_out(log)]
     for name, policy in progress(list(targets.items()), "policies"):
-        fit, found = _fit(log, policy, len(policies))
+        fit, found = _fit(log, policy, len(policies), weightings.get(name))
         if found.refusal:
             problems[name] = found.refusal.message
         elif fit:
             fits[name] = fit
-            notes += [f"For {name!r}, {text}" for text in found.cautions]
+            notes += [f"For {name!r}, {text}" for text in found.cautions if text not in notes]
     announce(map(Caution, notes))
     cases, model = Cases.of(log, None), OutcomeRegression.fit(log.rows, log.halves)
     records = []
@@ -226,10 +264,46 @@ def _shared_log(
     return prepared(*targets.values()), targets, problems
 
 
-def _fit(log: PreparedLog, policy: Policy, compared: int) -> tuple[Fit | None, Findings]:
+def _shared_population(
+    log: PreparedLog, targets: dict[Hashable, Policy], problems: dict[Hashable, str], compared: int
+) -> tuple[PreparedLog, dict[Hashable, Weighting]]:
+    """The log less what any policy leaves out, and any weights that still hold for it.
+
+    A policy that would be refused alone moves from `targets` to `problems`, and narrows nothing.
+    """
+    domains, weightings = {}, {}
+    for name, policy in targets.items():
+        try:
+            own, weightings[name] = narrowed(log, policy, compared=compared)
+        except PacoppError as error:
+            problems[name] = str(error)
+            continue
+        if own is not log:
+            if refusal := _fit(own, policy, compared, weightings.pop(name))[1].refusal:
+                problems[name] = refusal.message
+            else:
+                domains[name] = own.request.domain
+    while domains and together(log, list(domains.values())).share < LEAST_SHARE:
+        del domains[name := min(domains, key=lambda name: domains[name].share)]
+        problems[name] = (
+            "the log speaks for it in so few of the cases where it speaks for the other policies "
+            f"that under {percent(LEAST_SHARE)} would be left to compare. Fit it on its own."
+        )
+    for name in problems.keys() & targets.keys():
+        del targets[name]
+    return (
+        (restricted(log, together(log, list(domains.values()))), {})
+        if domains
+        else (log, weightings)
+    )
+
+
+def _fit(
+    log: PreparedLog, policy: Policy, compared: int, weighting: Weighting | None
+) -> tuple[Fit | None, Findings]:
     """The policy's fit, or why it has none. A learner's failure is not the policy's, and raises."""
     try:
-        weighting = weigh(log, policy)
+        weighting = weighting or weigh(log, policy)
         found = Findings.gather(vet_target(log, weighting))
     except PacoppError as error:  # The policy could not give these rows their actions.
         return None, Findings.gather([Refusal(type(error), str(error))])

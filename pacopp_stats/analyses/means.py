@@ -52,6 +52,7 @@ class Means:
     doubt: str  # why no interval would cover as often as it says, if none would
     # How far each estimate may be off for the few cases that the log cannot show.
     slack: FloatArray | float = 0.0
+    thin: bool = False  # whether the doubt comes of cases that the log seldom saw follow the policy
 
     def __sub__(self, other: "Means") -> "Means":
         estimates, errors = self.estimates - other.estimates, self.errors - other.errors
@@ -89,7 +90,9 @@ def estimate_means(
     cases = without_strays(fit, cases)
     if ratios.target is None:  # The target's other actions are unknown.
         model = OutcomeRegression.fit(log.rows, log.halves, reads_action=False)
+    members = 1.0 if ratios.members is None else ratios.members
     shares, missing = cases.shares(), np.isnan(log.rows.reward)
+    shares = shares / (np.sum(shares * members) or 1)
     reward, total = np.where(missing, 0, log.rows.reward), shares @ fit.weighting.weight
     mass = shares * fit.weighting.weight
     blind = mass[missing].any()
@@ -99,24 +102,26 @@ def estimate_means(
         return Means(np.full(3, np.nan), np.zeros((3, units)), 0.0, why)
     ratio = float(mass @ reward / total)
 
+    def predicted(ratios: Ratios) -> FloatArray:
+        target = ratios.target
+        return model.taken if target is None or ratios.as_taken else model.under(target)
+
     def parts(ratios: Ratios) -> Matrix:
-        weight, target = ratios.for_outcome(ratios.weight), ratios.target
-        as_taken = target is None or ratios.as_taken
-        predicted = model.taken if as_taken else model.under(target)  # type: ignore[arg-type]
-        normalised = ratio + weight * (reward - ratio) / total
-        robust = predicted + weight * (reward - model.taken)
+        weight = ratios.for_outcome(ratios.weight)
+        normalised = members * ratio + weight * (reward - ratio) / total
+        robust = members * predicted(ratios) + weight * (reward - model.taken)
         return shares * np.array([weight * reward, normalised, robust])
 
     errors = parts(ratios)
     estimates = errors.sum(axis=1)
     if bare:
         return Means(estimates, errors[:, :0], 0.0, "none was asked for")
-    errors -= estimates[:, None] * shares
+    errors -= estimates[:, None] * (shares * members)
     worth = effective_size(cases.unit_means(fit.weighting.weight))
     unseen = _unseen(fit, cases)
     doubt = _doubt(fit, worth, unseen) or _wild(reward, mass, ratio)
     models = [] if doubt else [list(each.predictors(log.rows)) for each in fit.weighting.chain]
-    spare = effective_size(fit.weighting.weight)
+    spare = effective_size(log.by_row(fit.weighting.weight))
     count = sum(predictor.width for each in models for predictor in each)
     if count <= min(_MOST_COEFFICIENTS, spare / _ROWS_PER_COEFFICIENT):
         for place, predictors in enumerate(models):
@@ -127,11 +132,16 @@ def estimate_means(
     elif policy.reads_logger:
         doubt = f"the policy is defined by a model whose {count:,} coefficients are too many"
     errors = cases.sampling.sums(errors)
+    if (frame := log.target_cases) is not None:
+        # The frame is a sample too. Its cases' means vary about as the weighted log's do.
+        each = np.sqrt(shares * members / len(frame.rows))
+        errors = np.hstack([errors, each * (predicted(ratios) - estimates[[1, 1, 2], None])])
     # Allow for unseen rewards two sd from the mean. IPS also takes them all for 0.
     scale = np.abs(reward - ratio).max() or 1
     sd = scale * math.sqrt(mass @ ((reward - ratio) / scale) ** 2 / total)
     slack = unseen * (2 * sd + np.array([abs(ratio), 0, 0]))
-    return Means(estimates, errors, worth, doubt, slack)
+    thin = bool(doubt) and unseen * math.sqrt(worth) > _MOST_UNSEEN / 10
+    return Means(estimates, errors, worth, doubt, slack, thin)
 
 
 def _doubt(fit: Fit, worth: float, unseen: float) -> str:
@@ -143,8 +153,9 @@ def _doubt(fit: Fit, worth: float, unseen: float) -> str:
     if strays := int(weighting.strays.sum()):
         return f"the estimates leave out {counted(strays, 'row')} whose weight is beyond belief"
     if worth < _FEWEST_UNITS:
-        noun = log.split.sampling.words.unit
-        return f"the log is worth only {counted(round(worth), noun)} for this policy"
+        words = log.split.sampling.words
+        size, offer = counted(round(worth), words.unit), words.otherwise.removesuffix(".")
+        return f"the log is worth only {size} for this policy{offer and '.' + offer}"
     if unseen * math.sqrt(worth) > _MOST_UNSEEN:
         return f"{percent(unseen)} of the policy goes to actions that the log seldom or never tried"
     if any(check_low_mean(log, weighting.plain, everywhere=weighting.plain.opaque)):
@@ -174,7 +185,7 @@ def _unseen(fit: Fit, cases: Cases) -> float:
     ones that happen to lack the large weights.
     """
     rows, ratios = np.flatnonzero(cases.chosen), fit.weighting.ratios
-    cap = max(len(rows) / _FEWEST_UNITS, 1)
+    cap = max(len(rows) / _FEWEST_UNITS, 1, ratios.most_population * ratios.as_taken)
     if ratios.opaque:
         excess = float(np.maximum(ratios.weight[rows] - cap, 0).mean())
         if not fit.log.rows.labels:

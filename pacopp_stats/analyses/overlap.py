@@ -16,18 +16,20 @@ from pacopp_stats.calibration.methods import Method
 from pacopp_stats.checks.positivity import hole_message, locate_violation
 from pacopp_stats.checks.weights import above_cap
 from pacopp_stats.common.arrays import FloatArray, Matrix, thinned
-from pacopp_stats.common.findings import Findings, announce
+from pacopp_stats.common.findings import Findings, Refusal, announce
 from pacopp_stats.common.rounding import number, percent
+from pacopp_stats.diagnostics.audience import spoken_for
 from pacopp_stats.errors import OverlapError
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.band import Band
 from pacopp_stats.pipeline.conclude import Counts, calibrate_group, group_sums, score_groups
+from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import learnt, prepare
 from pacopp_stats.pipeline.records import ScoredGroup, Scorer
 from pacopp_stats.pipeline.shortfall import smallest_epsilon
 from pacopp_stats.pipeline.trace import trace
-from pacopp_stats.pipeline.vet import vet_weights
+from pacopp_stats.pipeline.vet import left_out, vet_weights
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import as_policy
 from pacopp_stats.policies.base import scenario
@@ -53,7 +55,7 @@ class Overlap(Printable):
     Attributes
     ----------
     supported : bool
-        Whether `pacopp` would give finite limits with these options.
+        Whether `pacopp` would give finite limits with these options, if only for some cases.
     smallest_epsilon : float
         About the least epsilon that gives finite limits; 1 if none does.
     untried : float
@@ -103,7 +105,7 @@ class Overlap(Printable):
             Table(
                 "balance",
                 balance.round(2).rename(columns=str.capitalize),
-                "Largest gaps from the whole log in SD, before and after weighting",
+                "Largest gaps from the population in SD, before and after weighting",
             ),
         )
         return Document(self._title, blocks)
@@ -153,8 +155,12 @@ def overlap(
     scope = caller_scope([formula, behavior], depth=1)
     request = learnt(trace(formula, frame, [target], checked, scope, needs_reward=False), frame)
     log, (target,) = prepare(request, frame, announce), request.asked
-    weighting = weigh(log, target)
-    found = Findings.gather(vet_weights(log, weighting))
+    whole = log
+    try:
+        log, weighting = narrowed(whole, target)
+        found = Findings.gather(vet_weights(log, weighting))
+    except OverlapError as error:
+        weighting, found = weigh(log, target), Findings.gather([Refusal(OverlapError, str(error))])
     if found.refusal:
         if found.refusal.error is not OverlapError:
             announce([found.refusal])
@@ -169,24 +175,31 @@ def overlap(
         refusal = hole_message(log, hole) if hole.mass >= checked.epsilon else ""
     supported, least = not (refusal or shortfalls), float(groups["smallest_epsilon"].max())
     groups["supported"] = (reasons == "") & (not refusal)
+    whom, cautions = spoken_for(log), [each.message for each in left_out(log)]
+    lent, excess = len(weighting.lent), _excess(groups, weighting.ratios)
+    if log is not whole:
+        # The verdict is for the cases that a fit would keep, but the tables show all of them.
+        log, weighting, lent = whole, weigh(whole, target), 0
+        hole = locate_violation(log, weighting.plain)
     totals = total_log(
         log,
         weighting.plain,
         weighting.ratios.weight,
         relative=target.relative,
-        lent=len(weighting.lent),
+        lent=lent,
     )
     weights = weight_table(log, totals)
-    table, thin = _thin_places(log, weighting.ratios)
+    table, thin = _thin_places(log, weighting.per_case(log.rows))
     verdict = "supports" if supported else "does not support"
     findings = {
         "Verdict": f"The log {verdict} epsilon = {checked.epsilon:g}, delta = {checked.delta:g}.",
+        "Speaks for": whom,
         "Within reach": f"epsilon from about {least:g}, though near that the limits are wide"
         if least < 1
         else "",
         "Effective size": f"{totals.used:,} rows are worth {weights['effective_size'][0]:,.0f}; "
         f"top weight {number(weights['top_weight'][0])}",
-        "Excess": _excess(groups, weighting.ratios),
+        "Excess": excess,
         "Thin": thin,
         "Never tried": f"{hole.where}: {percent(hole.mass)} of the policy"
         * (hole.mass >= _NEGLIGIBLE),
@@ -195,7 +208,7 @@ def overlap(
         supported,
         least,
         hole.mass,
-        (refusal,) if refusal else (*found.cautions, *shortfalls[:1]),
+        (refusal,) if refusal else (*cautions, *found.cautions, *shortfalls[:1]),
         table,
         weights,
         balance_table(log, totals),

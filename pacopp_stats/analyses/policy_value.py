@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.analyses.cases import Cases, conditions, credit, held_out
+from pacopp_stats.analyses.cases import Cases, credit, grounds, held_out
 from pacopp_stats.analyses.compare import Comparison
 from pacopp_stats.analyses.means import ESTIMATORS, Means, estimate_means
 from pacopp_stats.analyses.shared import checked_fit, draw_ranges
 from pacopp_stats.checks.outcomes import OutcomeRegression
 from pacopp_stats.common.arrays import FloatArray
 from pacopp_stats.common.rounding import percent
-from pacopp_stats.errors import PacoppError, checked_share, listing, suggestion
+from pacopp_stats.errors import PacoppError, checked_share, listing
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
@@ -49,7 +49,7 @@ class PolicyValue(Printable):
     notes: tuple[str, ...]
     _table: pd.DataFrame
     _title: str
-    _conditions: str
+    _grounds: tuple[tuple[str, str], ...]
 
     def tidy(self) -> pd.DataFrame:
         """A row per `estimator` (and `policy`): `estimate`, `conf_low` and `conf_high`.
@@ -73,7 +73,7 @@ class PolicyValue(Printable):
         blocks: tuple[Block, ...] = (
             Table("estimates", table.rename(columns=str.capitalize), scale=narrowest),
             *(Note(note, alert=True) for note in self.notes),
-            Fields("promise", (("Intervals", meaning), ("Holds only if", self._conditions))),
+            Fields("promise", (("Intervals", meaning), *self._grounds)),
         )
         return Document(self._title, blocks)
 
@@ -156,7 +156,7 @@ def policy_value(
     table = pd.DataFrame(records, columns=_COLUMNS)
     table = table if several else table.drop(columns="policy")
     title = f"Mean {reward} {what}{cases.words}"
-    return PolicyValue(level, reference, tuple(notes), table, title, conditions(first))
+    return PolicyValue(level, reference, tuple(notes), table, title, grounds(first))
 
 
 def _checked_fits(given: Any, reference: Hashable) -> dict[Hashable, Fit]:
@@ -168,16 +168,8 @@ def _checked_fits(given: Any, reference: Hashable) -> dict[Hashable, Fit]:
                 "Pass what compare() returns."
             )
         return {None: fit}
-    if len(given.fits) <= (reference is not None):
-        raise PacoppError(
-            f"the log supports only {listing(given.fits) or 'none'} of the policies, so there is "
-            "nothing to estimate. The comparison's summary says why."
-        )
-    if reference is not None and reference not in list(given.fits):
-        raise PacoppError(
-            f"reference={reference!r} has no fit in this comparison. Choose from "
-            f"{listing(given.fits)}.{suggestion(reference, given.fits)}"
-        )
+    if reference is not None or not given.fits:
+        given._against(reference)
     return {name: checked_fit(each, "policy_value") for name, each in given.fits.items()}
 
 
@@ -185,6 +177,8 @@ def _notes(means: dict[Hashable, Means], fit: Fit, named: bool) -> Iterator[str]
     doubts = {name: each.doubt for name, each in means.items() if each.doubt}
     for name, doubt in doubts.items():
         yield f"No approximate interval{f' for {name!r}' * named}: {doubt}."
+    if any(each.thin for each in means.values()) and fit.options.population is None:
+        yield "For the cases that have good overlap, fit with population=Supported()."
     if doubts and not np.isfinite(fit.options.reward_range).all():
         yield "Fit with both ends of reward_range for bounds that hold even so."
 
@@ -203,6 +197,8 @@ def _exact(fit: Fit, base: Fit | None, cases: Cases, alpha: float) -> FloatArray
             distance = own * np.abs(reward - near)
             if other is not None:
                 distance += other * np.abs(reward - far)
-            bounds[side] += (1 - 2 * side) * cases.lower_bound(distance, alpha / 2)
+            bounds[side] += (1 - 2 * side) * cases.lower_bound(
+                distance, alpha / 2, fit.weighting.ratios
+            )
     # Weights that happen to average over 1 can make the two cross.
     return np.sort(bounds.clip(*ends))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pacopp_stats.analyses.cases import Cases, conditions, credit, without_strays
+from pacopp_stats.analyses.cases import Cases, credit, grounds, without_strays
 from pacopp_stats.analyses.shared import checked_fit, progress
 from pacopp_stats.common.arguments import checked_numbers
 from pacopp_stats.common.arrays import FloatArray
@@ -71,7 +71,7 @@ class RewardDistribution(Printable):
     _best: _Steps
     _reward: str
     _scenario: str
-    _conditions: str
+    _grounds: tuple[tuple[str, str], ...]
 
     def cdf(self, r: ArrayLike) -> pd.DataFrame:
         """The chance of a reward of at most `r`: `estimate`, `conf_low` and `conf_high`."""
@@ -103,7 +103,7 @@ class RewardDistribution(Printable):
         blocks: list[Block] = [
             Table("quantiles", quantiles, "Quantiles"),
             Table("cvar", tails, "Mean of the lowest share of cases (CVaR)"),
-            Fields("promise", (("Promise", promise), ("Holds only if", self._conditions))),
+            Fields("promise", (("Promise", promise), *self._grounds)),
         ]
         notes = [
             "There are no estimates, since rewards that the policy would earn are missing."
@@ -183,9 +183,13 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
     alpha = own.options.delta / max(2 * len(points), 1)
     at_most, at_least = np.zeros((2, len(points)))
     for at, point in enumerate(progress(points.tolist(), "points")):
-        at_most[at] = min(tested.lower_bound(credits * (reward <= point), alpha), 1)
+        at_most[at] = min(
+            tested.lower_bound(credits * (reward <= point), alpha, own.weighting.ratios), 1
+        )
         # Not "above": where rewards tie at a point, "at least" also bounds the flat before it.
-        at_least[at] = min(tested.lower_bound(credits * (reward >= point), alpha), 1)
+        at_least[at] = min(
+            tested.lower_bound(credits * (reward >= point), alpha, own.weighting.ratios), 1
+        )
     ceiling = np.append(1 - np.maximum.accumulate(at_least[::-1])[::-1], 1)
     # Weights that happen to average over 1 can make the two sides cross.
     floor = np.minimum(np.maximum.accumulate(at_most), ceiling[1:])
@@ -198,7 +202,7 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
         _Steps(np.append(points, high), np.append(floor, 1)),
         log.reader.reward_name,
         scenario(own.weighting.policy, log.rows.action.name) + cases.words,
-        conditions(own),
+        grounds(own),
     )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from pacopp_stats.analyses.shared import checked_fit, draw_ranges, limits_record, progress
 from pacopp_stats.behavior.loggers import UNNEEDED
 from pacopp_stats.common.arguments import as_list
+from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.factors.action import Confounded
 from pacopp_stats.factors.chain import Factor
@@ -20,7 +21,7 @@ from pacopp_stats.pipeline.records import Calibration, Fit
 from pacopp_stats.pipeline.weigh import choose_caps
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import Axes, plain
-from pacopp_stats.reporting.render.blocks import Note, Table
+from pacopp_stats.reporting.render.blocks import Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.weights.caps import Cap
@@ -61,7 +62,10 @@ class Sensitivity(Printable):
             text = f"From gamma = {gamma:g}, the log is too small for some or all finite limits."
             notes.append(Note(text, alert=True))
         title = f"Hidden confounding: limits for {reward} {scenario(fit.weighting.policy, action)}"
-        return Document(title, (Table("limits", shown.rename(columns=str.capitalize)), *notes))
+        whom = Fields("population", tuple(audience_fields(fit)))
+        return Document(
+            title, (whom, Table("limits", shown.rename(columns=str.capitalize)), *notes)
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The typical limits at each gamma."""
@@ -117,7 +121,8 @@ def sensitivity(fit: PacoppResult, gammas: float | Iterable[float] = (1.25, 1.5,
 def _widen(fit: Fit, caps: tuple[Cap, ...], gamma: float) -> Fit:
     """Calibrate the same band again. Only the action is in doubt, not the later factors."""
     weighting = fit.weighting
-    action: Factor = Confounded(weighting.policy, weighting.logger, gamma)
+    wholly = fit.log.request.action_condition is not None
+    action: Factor = Confounded(weighting.policy, weighting.logger, gamma, wholly)
     chain = action, *weighting.chain[1:]
     weighting = replace(weighting, chain=chain, caps=caps, gamma=gamma).on(fit.log.rows)
     # It is not reviewed: an infinite limit is a result here, and `_wider` says why.

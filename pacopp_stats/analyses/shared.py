@@ -84,6 +84,12 @@ def checked_fit(result: object, analysis: str) -> Fit:
             "change. Give a policy that does not depend on them, such as Always or Where.",
         ),
         (
+            ("sensitivity",),
+            log.request.action_condition is not None and len(log.rows.labels) > 2,
+            "bounds the odds of one action against the rest, which does not bound the weights of "
+            "a population that one of three or more actions defines. Merge the actions into two.",
+        ),
+        (
             ("policy_value",),
             unrecorded and not np.isfinite(options.reward_range).any(),
             "has nothing to go by: missing='miss' assumes nothing of the missing rewards, so the "

@@ -21,6 +21,7 @@ from pacopp_stats.common.arguments import as_list, as_seed
 from pacopp_stats.common.arrays import thinned
 from pacopp_stats.common.findings import Findings, Refusal, announce_refusal
 from pacopp_stats.common.rounding import number
+from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.errors import PacoppError, counted
 from pacopp_stats.pipeline.prepare import learnt, prepare
 from pacopp_stats.pipeline.records import Fit
@@ -29,7 +30,7 @@ from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Learnt
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
-from pacopp_stats.reporting.render.blocks import Note, Table
+from pacopp_stats.reporting.render.blocks import Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
 
@@ -81,7 +82,8 @@ class Stability(Printable):
             f"{log.reader.reward_name} {scenario(self._fit.weighting.policy, log.rows.action.name)}"
         )
         title = f"Limits for {what}, over {counted(len(splits), 'split')}"
-        return Document(title, (Table("spread", spread), *notes, caution))
+        whom = Fields("population", tuple(audience_fields(self._fit)))
+        return Document(title, (whom, Table("spread", spread), *notes, caution))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each split's typical limits, against the fit's own."""

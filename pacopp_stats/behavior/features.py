@@ -1,12 +1,12 @@
 """What a model of the log may read: the contexts, and whatever else the policies depend on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
-from pacopp_stats.common.arrays import Matrix
+from pacopp_stats.common.arrays import FloatArray, Matrix
 from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.limits import MAX_LEVELS, check_cells
@@ -52,6 +52,8 @@ class Features:
     levels: dict[str, tuple[object, ...] | None]
     grouping: Grouping
     targets: tuple[Policy, ...]  # those that need a logger
+    # From rows to their case weights. Whoever was oversampled may also have been treated otherwise.
+    weights: Callable[[Rows], FloatArray] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -69,6 +71,8 @@ class Features:
         parts = [part for target in self.targets for part in target.walk()]
         contexts = [self._column(name, rows) for name in self.others]
         contexts += [signal for part in parts for signal in part.signals(rows)]
+        if self.weights is not None:
+            contexts.append(Covariate("log case weight", np.log(self.weights(rows).clip(1e-300))))
         return [context for context in contexts if len(context.levels or ()) <= MAX_LEVELS]
 
     def contexts(self, rows: Rows) -> tuple[Covariate, ...]:

@@ -45,7 +45,7 @@ class Stratified(Logger):
     @classmethod
     def count(cls, columns: tuple[str, ...], rows: Rows, sampling: Sampling = INDEPENDENT) -> Self:
         """Each unit counts equally, as it does in the promise."""
-        each = np.broadcast_to(sampling.shares(), len(rows))
+        each = np.broadcast_to(sampling.emphasis(), len(rows))
         keys = cls._keys(columns, rows)
         strata = keys.unique()
         cells = rows.action.values * np.int64(len(strata)) + strata.get_indexer(keys)

@@ -78,6 +78,23 @@ def mean_lower_bound(values: FloatArray, alpha: float, counts: Array | None = No
     return largest * brentq(gap, low, high, xtol=1e-8 * min(sd, low))
 
 
+def ratio_lower_bound(
+    values: FloatArray, sizes: FloatArray, most: float, alpha: float, top: float
+) -> float:
+    """The same for the mean of the values over that of sizes which never exceed `most`.
+
+    It is the largest ratio up to `top` for which "the true one is no more" is rejected.
+    """
+    from scipy.optimize import brentq
+
+    def gap(ratio: float) -> float:
+        return normal_score(p_value(ratio * sizes - values, ratio * most)) - normal_score(alpha)
+
+    if not top or gap(1e-9 * top) >= 0:
+        return 0.0
+    return top if gap(top) <= 0 else float(brentq(gap, 1e-9 * top, top, xtol=1e-10 * top))
+
+
 def normal_score(p: float) -> float:
     """A finite normal quantile: the scale on which a p-value is nearly linear in the terms."""
     return float(special.ndtri(min(max(p, 1e-300), 1 - 1e-16)))

@@ -38,6 +38,8 @@ class Method:
     rejects = False
     # Whether the split may suit the log, and rows that the test has no use for may train.
     lends = True
+    # Whether it takes a population's weights, and leaves out what the log cannot speak for.
+    narrows = True
     learner = "pooled"  # by default
     # The kind of its guarantee, where that does not depend on how the weights are known.
     kind = ""
@@ -128,6 +130,7 @@ class Rejection(Method):
     name = "rejection"
     rejects = True
     lends = False
+    narrows = False
     learner = "linear"
     trained_on = "training rows kept"
     uses_binomial_rule = True

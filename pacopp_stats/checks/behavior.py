@@ -10,12 +10,12 @@ from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.loggers import Logger, probes, wanted_events
 from pacopp_stats.behavior.selection.probe import Probe
 from pacopp_stats.behavior.strata import TILT_TOLERANCE, tilt_bias
-from pacopp_stats.checks.gaps import ColumnGaps, Gaps, PolicyGaps
+from pacopp_stats.checks.gaps import ColumnGaps, Gaps, PolicyGaps, PopulationGaps
 from pacopp_stats.checks.leakage import blame_target
 from pacopp_stats.checks.misfit import Misfit, find_misfit
 from pacopp_stats.checks.outcomes import standard_residuals
 from pacopp_stats.checks.positivity import check_violation, locate_violation, never_taken
-from pacopp_stats.common.arrays import Selection, members
+from pacopp_stats.common.arrays import FloatArray, Selection, members
 from pacopp_stats.common.findings import Caution, Finding, Refusal, Verdict
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import BehaviorError, listing
@@ -74,11 +74,11 @@ def _gaps(log: PreparedLog, plain: Ratios, usual: Actions, cap: float) -> Gaps:
 
 
 def check_logger(
-    log: PreparedLog, policy: Policy, plain: Ratios, caps: Sequence[Cap]
+    log: PreparedLog, policy: Policy, plain: Ratios, caps: Sequence[Cap], sizes: FloatArray | None
 ) -> Iterator[Finding]:
     """Whether the log contradicts its account of the actions."""
     logger, rows, split = log.logger, log.rows, log.split
-    if lacking := never_taken(log, plain):
+    if (lacking := never_taken(log, plain)) and locate_violation(log, plain).mass:
         yield from check_violation(log, locate_violation(log, plain))
         yield Caution(
             f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
@@ -87,6 +87,7 @@ def check_logger(
     wanted = wanted_events(logger, [policy], rows)
     found = probes(logger, rows, log.contexts, wanted, split.positions(seen), split.sampling)
     gaps = _gaps(log, plain, logger.actions(rows), max(cap.value for cap in caps))
+    gaps = gaps if sizes is None else PopulationGaps(gaps, log.by_row(sizes))
     misfit = worst_misfit(log, log.contexts, gaps, found, seen)
     if misfit.failed:
         yield from check_violation(log, locate_violation(log, plain))

@@ -1,5 +1,6 @@
 """Each row's capped weight in some groups of actions, beside what the logger implies for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -128,4 +129,31 @@ class ColumnGaps:
         return gaps, variances, np.broadcast_to([[1.0], [-1.0]], gaps.shape)
 
 
-Gaps: TypeAlias = PolicyGaps | ColumnGaps
+@dataclass(frozen=True, eq=False)
+class PopulationGaps:
+    """Gaps as shares of a population, in which some contexts count for more than others."""
+
+    gaps: "Gaps"
+    sizes: FloatArray
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.gaps.names
+
+    @property
+    def one_sided(self) -> bool:
+        return self.gaps.one_sided
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def take(self, rows: Selection) -> "PopulationGaps":
+        sizes = self.sizes[rows]
+        return PopulationGaps(self.gaps.take(rows), sizes / (sizes.mean() or 1))
+
+    def moments(self, rows: Selection) -> tuple[Matrix, Matrix, Matrix]:
+        (gaps, variances, expected), sizes = self.gaps.moments(rows), self.sizes[rows]
+        return gaps * sizes, variances * sizes**2, expected * sizes
+
+
+Gaps: TypeAlias = PolicyGaps | ColumnGaps | PopulationGaps

@@ -52,28 +52,34 @@ def find_violation(
     training: BoolArray,
     fitted: bool,
     action: Covariate,
+    members: FloatArray | None = None,
 ) -> PositivityViolation:
     """Measure and describe what the target does that the logger never did."""
+
+    def share(values: FloatArray) -> float:
+        mass = None if members is None else members[rows]
+        return float(values.mean() if mass is None else values @ mass / (mass.sum() or 1))
+
     if isinstance(target, Categorical):
         assert isinstance(logger, Categorical)
         # A flexible model gives its own training rows low chances of whatever they did not take.
         rows = np.flatnonzero(~training) if fitted and not training.all() else np.arange(len(taken))
         rows = rows[thinned(len(rows), 200_000)]
         wanted = np.broadcast_to(target.take(rows).chances, (len(target.chances), len(rows)))
-        unlogged = float(1 - wanted.sum(axis=0).mean())
+        unlogged = 1 - share(wanted.sum(axis=0))
         parts = [(unlogged, partial(listing, target.untried))] if target.untried else []
         for code in np.flatnonzero(wanted.any(axis=1)).tolist():
             chance, tried = np.broadcast_to(logger.chances[code], len(taken)), taken == code
-            never = _never_tried(chance, tried, training) if fitted else chance == 0
+            never = never_tried(chance, tried, training) if fitted else chance == 0
             needed = never & (target.chances[code] > 0)
             words = partial(_lacking, contexts, _name(action, code), needed, tried)
-            parts.append((float((wanted[code] * never[rows]).mean()), words))
+            parts.append((share(wanted[code] * never[rows]), words))
     else:
         assert not isinstance(logger, Categorical)
         rows = np.arange(len(taken))[thinned(len(taken))]
         missing = _untried_doses(taken, target.take(rows), logger, rows, action.name)
         some = take_covariates(contexts, rows)
-        parts = [(float(m.mean()), partial(_beyond, some, what, m)) for what, m in missing.items()]
+        parts = [(share(m), partial(_beyond, some, what, m)) for what, m in missing.items()]
     total = sum(mass for mass, _ in parts)
     largest = sorted(parts, key=lambda part: -part[0])[:3]
     where = "; ".join(words() for mass, words in largest if mass > total / 20)
@@ -110,7 +116,7 @@ def _name(action: Covariate, code: int) -> str:
     return action.show(code) if text else f"{action.name} = {action.show(code)}"
 
 
-def _never_tried(chance: FloatArray, tried: BoolArray, training: BoolArray) -> BoolArray:
+def never_tried(chance: FloatArray, tried: BoolArray, training: BoolArray) -> BoolArray:
     """The rows of lowest fitted chance in which an action does not occur, if they are many."""
     never = chance < chance.min(where=tried & training, initial=np.inf)
     # The other rows must bear the run out.
@@ -177,6 +183,7 @@ def _locate(log: PreparedLog, plain: Ratios) -> PositivityViolation:
         training=~log.halves,
         fitted=log.logger.smooth,
         action=rows.action,
+        members=None if plain.members is None else log.by_row(plain.members),
     )
     return PositivityViolation(hole.mass, lacking) if (lacking := never_taken(log, plain)) else hole
 
@@ -186,12 +193,16 @@ def check_violation(log: PreparedLog, hole: PositivityViolation) -> Iterator[Fin
         yield Refusal(OverlapError, hole_message(log, hole))
 
 
+def too_many_terms(log: PreparedLog) -> bool:
+    return log.logger.smooth and len(log.rows) < _ROWS_PER_TERM * log.logger.parameters
+
+
 def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
     remedy = "Keep to the logged actions there, with Where(condition, StatusQuo(), ...)"
     if not log.rows.labels:
         remedy = "Keep the doses nearer to the logged ones"
     logger = log.logger
-    if logger.smooth and len(log.rows) < _ROWS_PER_TERM * logger.parameters:
+    if too_many_terms(log):
         return (
             f"there are too many contexts for these rows: with {logger.parameters:,} terms for "
             f"{len(log.rows):,} rows, the model of {log.rows.action.name} sets "
@@ -200,8 +211,8 @@ def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
         )
     return (
         f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy does, "
-        f"and the limits may miss only {percent(log.options.epsilon)}. {remedy}, or leave those "
-        "cases out."
+        f"and the limits may miss only {percent(log.options.epsilon)}. {remedy}, or name other "
+        "cases with population=."
     )
 
 

@@ -41,6 +41,12 @@ def thinned(size: int, most: int = 20_000) -> Selection:
     return edges[:-1] + (jitter(most) * np.diff(edges)).astype(np.intp)
 
 
+def in_proportion(mass: FloatArray, count: int) -> IntArray:
+    """So many rows, drawn at even steps through their mass."""
+    passed = mass.cumsum()
+    return passed.searchsorted((np.arange(count) + 0.5) / count * passed[-1])
+
+
 def sums_by(codes: IntArray, size: int, values: Matrix) -> Matrix:
     """The sum of each line of values within each code."""
     return np.array([np.bincount(codes, line, size) for line in values])

@@ -29,12 +29,13 @@ class Schema:
         names: Collection[str] | None = None,
         *,
         optional: Collection[str] = (),
+        outside: BoolArray | None = None,
     ) -> "Columns":
         """Read some or all of the columns from new data. New labels follow the log's."""
         schema = self if names is None else self.select(names)
         require_columns(frame, schema.kinds)
         values = {name: kind.read(frame[name]) for name, kind in schema.kinds.items()}
-        return _complete_rows(frame, values, optional, lambda kept: schema)
+        return _complete_rows(frame, values, optional, outside, lambda kept: schema)
 
     def on_one_clock(
         self, frame: pd.DataFrame, read: "Columns", names: Collection[str]
@@ -97,6 +98,8 @@ class Columns:
     blank : int
         The dropped rows in which every column of the data is empty.
     schema : Schema
+    outside : int
+        The rows that are not of the population, whatever they lack.
     """
 
     frame: pd.DataFrame
@@ -104,10 +107,23 @@ class Columns:
     missing: dict[str, int]
     blank: int
     schema: Schema
+    outside: int = 0
+
+    def take(self, chosen: IntArray) -> "Columns":
+        frame = self.frame.take(chosen).reset_index(drop=True)
+        return replace(self, frame=frame, position=self.position[chosen])
+
+    def given(self, frame: pd.DataFrame) -> int:
+        """How many of the frame's rows might have been used."""
+        return len(frame) - self.blank - self.outside
 
 
 def read_columns(
-    frame: pd.DataFrame, roles: Mapping[str, Role], *, optional: Collection[str] = ()
+    frame: pd.DataFrame,
+    roles: Mapping[str, Role],
+    *,
+    optional: Collection[str] = (),
+    outside: BoolArray | None = None,
 ) -> Columns:
     """Read the log's columns as their roles need them.
 
@@ -135,7 +151,7 @@ def read_columns(
                 kinds[name] = replace(kind, span=_span(kept[name]))
         return Schema(kinds)
 
-    return _complete_rows(frame, values, optional, describe)
+    return _complete_rows(frame, values, optional, outside, describe)
 
 
 def _span(values: Values) -> tuple[float, float] | None:
@@ -151,19 +167,22 @@ def _complete_rows(
     frame: pd.DataFrame,
     values: dict[str, Values],
     optional: Collection[str],
+    outside: BoolArray | None,
     describe: Callable[[dict[str, Values]], Schema],
 ) -> Columns:
+    inside = True if outside is None or not outside.any() else ~outside
     gaps = {
         name: gap
         for name, column in values.items()
-        if name not in optional and (gap := pd.isna(column)).any()
+        if name not in optional and (gap := pd.isna(column) & inside).any()
     }
     position, missing, blank = np.arange(len(frame)), {}, 0
     if gaps:
-        dropped = np.logical_or.reduce(list(gaps.values()))
-        position = np.flatnonzero(~dropped)
+        inside = inside & ~np.logical_or.reduce(list(gaps.values()))
         blank = _count_blank(frame, np.logical_and.reduce(list(gaps.values())))
         missing = {name: n for name, gap in gaps.items() if (n := int(gap.sum()) - blank)}
+    if inside is not True:
+        position = np.flatnonzero(inside)
         values = {name: column[position] for name, column in values.items()}
     schema = describe(values)
     for name, kind in schema.kinds.items():
@@ -182,7 +201,9 @@ def _complete_rows(
         "labels": _Shared({name: kind.labels for name, kind in kinds if kind.labels is not None}),
     }
     clean.attrs = {key: note for key, note in notes.items() if note}
-    return Columns(clean, position, missing, blank, schema)
+    return Columns(
+        clean, position, missing, blank, schema, 0 if outside is None else int(outside.sum())
+    )
 
 
 class _Shared(dict[str, Any]):

@@ -1,7 +1,7 @@
 """The usable rows of a log, as every later stage sees them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -29,6 +29,13 @@ class Rows:
     x: Matrix
     _remembered: list[tuple[object, str, Any]] = field(default_factory=list, init=False, repr=False)
 
+    @classmethod
+    def undecided(cls, source: pd.DataFrame, columns: Columns, hidden: tuple[str, ...]) -> "Rows":
+        """Cases that have had no action or reward yet."""
+        size = len(columns.position)
+        untaken = Covariate("", np.broadcast_to(0, size))
+        return cls(source, columns, hidden, untaken, np.zeros(size), np.zeros((size, 0)))
+
     def __len__(self) -> int:
         return len(self.reward)
 
@@ -51,8 +58,7 @@ class Rows:
         return tidied(visible, self.frame)
 
     def take(self, chosen: IntArray) -> "Rows":
-        frame = self.frame.take(chosen).reset_index(drop=True)
-        columns = replace(self.columns, frame=frame, position=self.columns.position[chosen])
+        columns = self.columns.take(chosen)
         action, x = self.action.take(chosen), take_rows(self.x, chosen)
         return Rows(self.source, columns, self.hidden, action, self.reward[chosen], x)
 

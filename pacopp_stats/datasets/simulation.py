@@ -148,8 +148,14 @@ class Simulation:
         return self._scenario.cdf(s, reward)
 
     def miscoverage(self, fit: Any) -> float:
-        """The share of rewards under the target that a fit's limits miss, by quadrature."""
+        """The share of rewards under the target that a fit's limits miss, by quadrature.
+
+        It is a share of the cases that the fit speaks for.
+        """
         s, mass = self.contexts()
+        if hasattr(fit, "supports"):
+            spoken = fit.supports({"s": s}).to_numpy()
+            s, mass = s[spoken], mass[spoken] / mass[spoken].sum()
         with warnings.catch_warnings():  # The outer nodes lie beyond any small log.
             warnings.filterwarnings("ignore", "s is far outside")
             sets = getattr(fit, "predict_sets", fit.predict)(pd.DataFrame({"s": s}))

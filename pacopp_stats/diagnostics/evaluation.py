@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacopp_stats.behavior.loggers import Logger
 from pacopp_stats.behavior.specs import stated_policies
-from pacopp_stats.calibration.gaffke import normal_score, p_value
+from pacopp_stats.calibration.gaffke import ratio_lower_bound
 from pacopp_stats.calibration.methods import Method
 from pacopp_stats.common.arguments import column_name
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, members
@@ -18,6 +18,7 @@ from pacopp_stats.data.frames import as_frame
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, DataError, PacoppError, PolicyError
 from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.factors.population import CaseWeights
 from pacopp_stats.formula.terms import evaluate_reward
 from pacopp_stats.pipeline.prepare import new_logger, with_logger
 from pacopp_stats.pipeline.records import Fit
@@ -29,9 +30,11 @@ from pacopp_stats.policies.distributions import Actions
 from pacopp_stats.prediction.predictor import covers, widths
 from pacopp_stats.sampling.groups import EVERYONE, find_grouping
 from pacopp_stats.sampling.split import Split
-from pacopp_stats.sampling.units import Sampling, find_sampling
+from pacopp_stats.sampling.units import INDEPENDENT, Sampling, find_sampling
 from pacopp_stats.study.log import PreparedLog
-from pacopp_stats.weights.caps import Cap, cap_weights, choose_cap
+from pacopp_stats.study.options import Options
+from pacopp_stats.study.population import case_weights, weight_roles
+from pacopp_stats.weights.caps import cap_weights, choose_cap
 from pacopp_stats.weights.ratios import Ratios
 
 # Each end of the 95% interval.
@@ -45,6 +48,7 @@ class _Outcomes:
     position: IntArray
     reward: FloatArray
     ratios: Ratios
+    sampling: Sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,31 +80,50 @@ def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.Data
     found = (_on_policy if on_policy else _off_policy)(fit, frame)
     if not len(position := found.position):
         raise DataError(
-            "no row of the new data is complete and unseen, so there is nothing to evaluate. Check "
-            "how it was read."
+            "no row of the new data is complete, unseen and of the population, so there is nothing "
+            "to evaluate. Check how it was read."
         )
     pieces, new_levels = fit.predictor.pieces(frame.take(position))
     announce(new_levels)
     covered, width = covers(pieces, found.reward), widths(pieces, len(position))
     marks = labels.frame.reindex(position)
-    sampling, grouping = find_sampling(marks, cluster), find_grouping(marks, by)
+    sampling, grouping, every = found.sampling, find_grouping(marks, by), found.ratios
+    cases = np.ones(len(width)) if every.members is None else every.members * sampling.row_scale()
     records = []
     for rows in members(grouping.codes(marks), len(grouping)):
-        ratios, units = found.ratios.take(rows), sampling.take(rows)
+        ratios, units = every.take(rows), sampling.take(rows)
+        if ratios.population is not None:
+            # A cluster counts in a group for no more than its rows there do.
+            held = units.sums(units.shares_among(np.ones(len(rows), dtype=bool)))
+            ratios = ratios.among(units.spread(held))
         coverage = _coverage(covered[rows], ratios, units, fit.options.epsilon)
-        records.append((*coverage, width[rows].mean() if len(rows) else np.nan))
+        counts = cases[rows] > 0
+        mean = (
+            np.average(width[rows][counts], weights=cases[rows][counts]) if counts.any() else np.nan
+        )
+        records.append((*coverage, mean))
     return pd.DataFrame(records, grouping.index, ["coverage", "conf_low", "conf_high", "width"])
 
 
 def _on_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
     """Rows that the target itself produced need no action and no weight."""
-    reader = fit.log.reader
+    reader, cluster, weights = fit.log.reader, fit.options.cluster, fit.options.case_weights
     assert reader.formula.reward is not None
-    columns = reader.schema.read(
-        frame, {*fit.predictor.schema.kinds, *reader.formula.reward.columns}
-    )
+    names = {*fit.predictor.schema.kinds, *reader.formula.reward.columns, *filter(None, [cluster])}
+    names |= set(weight_roles(weights, frame))
+    columns = reader.schema.read(frame, names, outside=reader.outside(frame))
     reward = evaluate_reward(reader.formula.reward, columns.frame)
-    return _Outcomes(columns.position, reward, Ratios.unweighted(len(reward)))
+    rows, ratios = Rows.undecided(frame, columns, reader.hidden), Ratios.unweighted(len(reward))
+    if weights is not None and len(rows):
+        ratios = CaseWeights(weights, cluster, EVERYONE).apply(ratios, rows)
+    return _Outcomes(columns.position, reward, ratios, _units(fit.options, rows))
+
+
+def _units(options: Options, rows: Rows) -> Sampling:
+    sampling = find_sampling(rows.frame, options.cluster)
+    if options.case_weights is None or not len(rows):
+        return sampling
+    return sampling.weighted(case_weights(options.case_weights, rows), EVERYONE.codes(rows.frame))
 
 
 def _off_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
@@ -112,15 +135,15 @@ def _off_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
         )
     rows = log.reader.read(frame)
     if np.isnan(rows.reward).all():
-        return _Outcomes(rows.columns.position[:0], rows.reward, Ratios.unweighted(0))
+        return _Outcomes(rows.columns.position[:0], rows.reward, Ratios.unweighted(0), INDEPENDENT)
     try:
-        weighting, found = _fresh_weighting(_as_log(log, rows), policy, len(log.rows))
+        weighting, found = _fresh_weighting(fresh := _as_log(log, rows), policy, len(log.rows))
     except BehaviorError as error:  # Such as a column that holds no chances.
         raise BehaviorError(_in_new_data(error)) from error
     if refusal := found.refusal:
         raise refusal.error(_in_new_data(refusal.message))
     announce(map(Caution, found.cautions))
-    return _Outcomes(rows.columns.position, rows.reward, weighting.ratios)
+    return _Outcomes(rows.columns.position, rows.reward, weighting.ratios, fresh.split.sampling)
 
 
 def _in_new_data(problem: object) -> str:
@@ -131,7 +154,7 @@ def _in_new_data(problem: object) -> str:
 
 def _as_log(log: PreparedLog, rows: Rows) -> PreparedLog:
     """The new rows as one group. They are halved only for models that need a split."""
-    sampling = find_sampling(rows.frame, log.options.cluster)
+    sampling = _units(log.options, rows)
     split = Split(~sampling.alternate(len(rows)), sampling, EVERYONE, EVERYONE.codes(rows.frame))
     return replace(log, rows=rows, split=split, partitioned=False, stands_for=1)
 
@@ -172,21 +195,10 @@ def _coverage(
     (weights,) = cap_weights(ratios, [cap])
     mass = sampling.means(weights.capped + weights.excess)
     credit = ratios.for_outcome(weights.credit)
-    low = _least_share(sampling.means(credit * covered), mass, cap)
-    missed = _least_share(sampling.means(credit * ~covered), mass, cap)
+    low, missed = (
+        ratio_lower_bound(sampling.means(credit * side), mass, cap.bound, _ALPHA, top=1.0)
+        for side in (covered, ~covered)
+    )
     weight = np.where(cap.strays(ratios), credit, ratios.for_outcome(ratios.weight))
     share = float(sampling.means(weight * covered).sum() / sampling.means(weight).sum())
     return share, min(low, share), max(1 - missed, share)
-
-
-def _least_share(credit: FloatArray, mass: FloatArray, cap: Cap) -> float:
-    """The largest share for which "the true one is no more" is rejected."""
-    from scipy.optimize import brentq
-
-    def gap(share: float) -> float:
-        p = p_value(share * mass - credit, share * cap.bound)
-        return normal_score(p) - normal_score(_ALPHA)
-
-    if gap(1e-9) >= 0:
-        return 0.0
-    return 1.0 if gap(1.0) <= 0 else float(brentq(gap, 1e-9, 1.0, xtol=1e-10))

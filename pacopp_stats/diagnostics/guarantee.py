@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pacopp_stats.behavior.loggers import FITTED_MODEL
 from pacopp_stats.common.rounding import number, percent
+from pacopp_stats.diagnostics.audience import spoken_for
 from pacopp_stats.pipeline.records import Fit
 
 
@@ -54,23 +55,26 @@ def guarantee(fit: Fit) -> Guarantee:
         )
         caveats.insert(0, rests)
     these = "the complete rows" if fit.totals.missing else "these"
+    these += " once weighted" * (fit.weighting.ratios.population is not None)
     assumptions = (
         *(each for account in accounts for each in account.assumptions),
         *(each for account in accounts for each in account.provisos),
         f"{log.split.sampling.words.independent} are independent and resemble {these}",
     )
-    return Guarantee(kind, _promise(fit), assumptions, " ".join(caveats))
+    return Guarantee(kind, promise(fit), assumptions, " ".join(caveats))
 
 
-def _promise(fit: Fit) -> str:
+def promise(fit: Fit, *, named: bool = True) -> str:
     options, words = fit.options, fit.log.split.sampling.words
     cases = words.cases
     if fit.dropped_rewards:
         cases += f" whose {fit.log.reader.reward_name} would be recorded"
+    if whom := spoken_for(fit.log):
+        whom = f" This is for {whom}."
     scope = fit.grouping.phrase(
         "within each group of {column}, for all groups at once",
         otherwise="overall, not in every subgroup",
     )
     share = percent(1 - options.epsilon)
     claim = f"{share} of {cases} {options.side.covered}: {scope}{words.scope}."
-    return options.method.promise(claim, options.delta)
+    return options.method.promise(claim, options.delta) + whom * named

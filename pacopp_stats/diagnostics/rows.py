@@ -29,16 +29,19 @@ def augment(
     pieces, new_levels = predictor.pieces(source)
     announce(new_levels)
     part = np.full(len(source), 2)
+    names = ["training", "calibration", "dropped", "outside"][: 3 + log.sets_aside]
+    if (outside := log.reader.outside(source)) is not None:
+        part[outside] = 3
     part[position] = split.calibrating
     part[position[weighting.lent]] = 0
     weight, score, reward = np.full((3, len(source)), np.nan)
-    weight[position], reward[position] = weighting.ratios.weight, rows.reward
+    weight[position], reward[position] = log.by_row(weighting.ratios.weight), rows.reward
     unrewarded = np.isnan(rows.reward)
     scores = predictor.finish.score(predictor.band, rows.x, np.nan_to_num(rows.reward))
     score[position] = np.where(unrewarded, np.nan, scores)
     uncounted = np.ones(len(source), dtype=bool)
     uncounted[position] = ~counted
-    parts = pd.Categorical.from_codes(part, ["training", "calibration", "dropped"])
+    parts = pd.Categorical.from_codes(part, names)
     covered = pd.arrays.BooleanArray(covers(pieces, reward), uncounted)
     return with_columns(source, [parts, weight, score, *hull(pieces, len(source)), covered])
 
@@ -70,8 +73,8 @@ def recommend(log: PreparedLog, policy: Policy, frame: pd.DataFrame) -> pd.Serie
         names += [name for name in log.features.in_formula if name in frame]
     columns, action = log.reader.schema.read(frame, names), log.rows.action.name
     size, labels = len(columns.position), log.rows.labels
-    untaken = Covariate(action, np.zeros(0, int), labels)
-    rows = Rows(frame, columns, log.rows.hidden, untaken, np.zeros(size), np.zeros((size, 0)))
+    rows = Rows.undecided(frame, columns, log.rows.hidden)
+    rows = replace(rows, action=Covariate(action, np.zeros(0, int), labels))
     law = policy.actions(rows, no_logger) if size else Categorical(np.zeros((len(labels), 0)))
     if isinstance(law, Categorical) and law.untried:
         labels += law.untried

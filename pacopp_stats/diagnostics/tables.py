@@ -8,7 +8,7 @@ import pandas as pd
 from pacopp_stats.calibration.binomial import critical_value
 from pacopp_stats.calibration.gaffke import count_chosen
 from pacopp_stats.calibration.threshold import find_threshold
-from pacopp_stats.common.arrays import take_rows, thinned
+from pacopp_stats.common.arrays import in_proportion, take_rows, thinned
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import checked_share
 from pacopp_stats.pipeline.records import Fit
@@ -75,6 +75,8 @@ def typical_limits(fit: Fit) -> pd.DataFrame:
     """The median limits and width over the log's contexts: overall, then in each group."""
     split = fit.log.split
     rows = np.arange(len(split.group))[thinned(len(split.group), 50_000)]
+    if (members := fit.weighting.ratios.members) is not None:
+        rows = in_proportion(fit.log.by_row(members), len(rows))
     pieces = fit.predictor.sets(take_rows(fit.log.rows.x, rows), fit.thresholds[split.group[rows]])
     lower, upper = hull(pieces, len(rows))
     limits = pd.DataFrame({"lower": lower, "upper": upper, "width": widths(pieces, len(rows))})
@@ -109,7 +111,11 @@ def row_counts(totals: Totals, reward: str) -> pd.DataFrame:
     """Where each row went. Counts that begin with "lacking" overlap the others."""
     counts = totals.rows
     records = [(part, counts[part]) for part in ("training", "calibration")]
-    records += [("dropped", totals.dropped), ("blank", counts["blank"])]
+    records += [
+        ("dropped", totals.dropped),
+        ("blank", counts["blank"]),
+        ("outside the population", counts["outside"]),
+    ]
     records += [(f"lacking {name}, dropped", count) for name, count in totals.missing.most_common()]
     records += [(f"lacking {reward}, kept", counts["unrewarded"])]
     shown = [record for place, record in enumerate(records) if place < 3 or record[1]]

@@ -61,7 +61,7 @@ class ActionFactor(Factor):
             trusted = weight * np.fmin(offer.chance / offer.most, 1)
         if trusted is not None and logger.stated is not None and rows.columns.missing:
             # Dropping more of one action overstates the others' weights, by at most that share.
-            kept = len(rows) / (len(rows.source) - rows.columns.blank)
+            kept = len(rows) / rows.columns.given(rows.source)
             trusted = trusted * max(kept, 1 / max(weight.mean(), 1))
         beyond = None
         if policy.relative and not (rows.labels or logger.trusted or isinstance(usual, Normal)):
@@ -76,8 +76,8 @@ class ActionFactor(Factor):
         weight = log.split.sampling.take(checked).means(believed(plain.weight[checked], caps))
         yield from check_high_mean(log, self.policy, weight)
         if self._assumes_overlap(log, plain):
-            yield from check_low_mean(log, weighting.ratios, everywhere=True)
-        yield from check_logger(log, self.policy, plain, caps)
+            yield from check_low_mean(log, weighting.per_case(log.rows), everywhere=True)
+        yield from check_logger(log, self.policy, plain, caps, weighting.ratios.population)
 
     def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         return check_violation(log, locate_violation(log, weighting.plain))
@@ -194,11 +194,13 @@ class Confounded(ActionFactor):
     """
 
     gamma: float = 1.0
+    # For the treated, the whole weight is odds, and so all of it is in doubt.
+    wholly: bool = False
 
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
         def undoubted() -> tuple[Ratios, FloatArray]:
             untaken = (1 - self.logger.chance_taken(rows)).clip(0)
-            return ActionFactor.apply(self, before, rows), untaken
+            return ActionFactor.apply(self, before, rows), np.maximum(untaken, self.wholly)
 
         ratios, untaken = rows.once(self.policy, undoubted, "for every gamma")
         return ratios.marked_up((self.gamma - 1) * untaken, self.gamma - 1)

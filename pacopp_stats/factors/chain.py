@@ -2,7 +2,8 @@
 
 The first factor is the action: its chance under the target, over that under the logger. Each later
 one makes up for something else that had to happen for the row to be of use, such as that its reward
-was recorded. Given all before it, a factor has mean 1.
+was recorded. Given all before it, a factor has mean 1. The population's factors are the
+exception: they may have any mean, since only the sign of the terms' mean is tested.
 
 A factor carries its own checks and words. So the fit, Dask, `evaluate`, the analyses and the
 summary all go through the chain, and none knows which factors are in it.
@@ -11,8 +12,9 @@ summary all go through the chain, and none knows which factors are in it.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
+from pacopp_stats.behavior.estimation.inputs import Covariates
 from pacopp_stats.behavior.loggers import LinearPredictor, Logger
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.common.findings import Finding, Verdict
@@ -40,8 +42,27 @@ class Account:
     verdicts: tuple[Verdict, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class TargetCases:
+    """A population that is not the log's own rows."""
+
+    rows: Rows
+    contexts: Covariates
+    need: FloatArray  # the weight that a row of the log would need to stand for each
+    unreached: float  # the share that the log's rows cannot stand for
+    unseen: int  # how many more have a level that the log lacks
+
+
 class Factor(ABC):
     """One factor of the weight, fitted and ready for any rows."""
+
+    # Whether it says whom the promise is for, and not what had to happen for a row to be of use.
+    picks_cases: ClassVar[bool] = False
+
+    @property
+    def whom(self) -> str:
+        """The population that it speaks for."""
+        return ""
 
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
         """The product so far, times this factor, which by default is 1."""
@@ -68,7 +89,7 @@ def compose(chain: Sequence[Factor], rows: Rows) -> tuple[Ratios, Ratios]:
     plain = ratios = chain[0].apply(Ratios.unweighted(len(rows)), rows)
     for factor in chain[1:]:
         ratios = factor.apply(ratios, rows)
-    return plain, ratios
+    return plain if ratios.members is None else replace(plain, members=ratios.members), ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +120,12 @@ class Weighting:
     def strays(self) -> BoolArray:
         """The rows whose stated chance is too small to be believed."""
         return max(self.caps, key=lambda cap: max(cap.value, cap.believed)).strays(self.ratios)
+
+    def per_case(self, rows: Rows) -> Ratios:
+        """The weights as they would be if every case of the log counted equally."""
+        if self.ratios.population is None:
+            return self.ratios
+        return compose([each for each in self.chain if not each.picks_cases], rows)[1]
 
     def on(self, rows: Rows) -> "Weighting":
         """The same chain and caps, on other rows."""

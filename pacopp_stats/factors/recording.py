@@ -100,7 +100,14 @@ class Reweighted(Factor):
         contexts, recorded, always, logger = self._as_logging(log)
         training, taken, epsilon = ~log.halves, recorded.values, log.options.epsilon
         hole = find_violation(
-            contexts, taken, always, logger, training=training, fitted=True, action=recorded
+            contexts,
+            taken,
+            always,
+            logger,
+            training=training,
+            fitted=True,
+            action=recorded,
+            members=weighting.plain.members,
         )
         if hole.mass >= epsilon:
             yield Refusal(

@@ -4,6 +4,7 @@ import itertools
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -23,12 +24,12 @@ from pacopp_stats.partitioned.grid import ScoreGrid, as_evidence
 from pacopp_stats.partitioned.sample import Draw, Parts, draw_sample, opaque
 from pacopp_stats.partitioned.worker import PartTotals, Plan, count_strata, report_on
 from pacopp_stats.pipeline.conclude import Counts, calibrate_group, score_groups
+from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.train import train
 from pacopp_stats.pipeline.vet import review, vet_target
-from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy
 from pacopp_stats.prediction.predictor import Predictor
 from pacopp_stats.result import PacoppResult
@@ -69,13 +70,13 @@ def fit_partitions(
     formula: str, data: Any, policy: Policy, options: Options, scope: Mapping[str, Any]
 ) -> PartitionedResult:
     example = as_frame(meta_nonempty(make_meta(data)))
-    request = trace(formula, example, [policy], options, scope)
     refuse_on_dask(options, policy)
+    request = trace(formula, example, [policy], options, scope)
     parts = Parts.count(_columns_in_use(data, example, request))
     draw = Draw.plan(request, example, parts.size)
     sample, mark = draw_sample(parts, draw)
-    log = _prepare_sample(request, sample, draw, parts)
-    weighting = weigh(log, policy)
+    again = partial(_prepare_sample, sample=sample, draw=draw, parts=parts)
+    log, weighting = narrowed(again(request), policy, again)
     weighting = replace(weighting, verdicts=announce(vet_target(log, weighting)))
     if not weighting.ratios.opaque:
         # The sample's contexts do not bound the weights in the rest of the log.

@@ -1,6 +1,8 @@
 """The first stage: learn any target, clean and split the rows, and fit the design and logger."""
 
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -13,21 +15,24 @@ from pacopp_stats.common.findings import Heed, announce_refusal
 from pacopp_stats.data.columns import Columns, read_columns
 from pacopp_stats.data.fingerprints import Fingerprint
 from pacopp_stats.data.limits import MAX_ACTIONS
-from pacopp_stats.data.rows import tidied
+from pacopp_stats.data.rows import Rows, tidied
 from pacopp_stats.errors import DataError, PolicyError, listing
+from pacopp_stats.factors.population import fit_case_weights, fit_condition
 from pacopp_stats.factors.recording import fit_recording
+from pacopp_stats.factors.transport import fit_transport
 from pacopp_stats.formula.matrices import Design
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.policies import Learn, Policy
-from pacopp_stats.policies.values import in_order
+from pacopp_stats.policies.values import describe, in_order
 from pacopp_stats.sampling.groups import find_grouping
 from pacopp_stats.sampling.split import Split, draw_split, require_two_parts
 from pacopp_stats.sampling.units import find_sampling
 from pacopp_stats.study.log import PreparedLog, Request
+from pacopp_stats.study.population import case_weights, outside_rows, raise_empty
 from pacopp_stats.study.reader import Reader, action_labels, check_gaps
 
 # Each gives a factor that follows the action in every target's weight, or None if it has no part.
-_LATER_FACTORS = (fit_recording,)
+_LATER_FACTORS = (fit_condition, fit_recording, fit_case_weights, fit_transport)
 # Fewer rows may lack the distinct values that a spline needs, so then all rows place its knots.
 _KNOT_ROWS = 50
 
@@ -39,7 +44,8 @@ def learnt(request: Request, frame: pd.DataFrame) -> Request:
     targets = [learn(target, request, frame) for target in request.asked]
     formula, options = request.formula, request.options
     rewarded = formula.reward is not None
-    return trace(formula.text, frame, targets, options, request.scope, needs_reward=rewarded)
+    traced = trace(formula.text, frame, targets, options, request.scope, needs_reward=rewarded)
+    return replace(traced, domain=request.domain)
 
 
 def learn(target: Policy, request: Request, frame: pd.DataFrame) -> Policy:
@@ -60,7 +66,10 @@ def prepare(
     """Do all that several targets can share. The rows are split here, unless they already are."""
     formula, options = request.formula, request.options
     columns = usable_columns(request, frame, heed)
-    labels = action_labels(columns.frame[formula.action], request.policies)
+    # What a policy means, such as "all the actions", does not depend on whom it is asked for.
+    actions = {formula.action: request.roles[formula.action]}
+    everyone = read_columns(frame, actions) if columns.outside else columns
+    labels = action_labels(everyone.frame[formula.action], request.policies)
     split = split_rows(request, frame, columns, calibrating)
     design = _design(request, columns.frame, split)
     reader = Reader(
@@ -72,6 +81,8 @@ def prepare(
         request.optional,
         options.reward_range,
         request.logged if request.weighed else (),
+        request.domain,
+        options.weights,
     )
     rows = reader.rows(frame, columns)
     if np.isnan(rows.reward).all():
@@ -85,7 +96,10 @@ def prepare(
     others = tuple(n for n in request.drivers if n not in (*in_formula, *options.labelled))
     levels = {name: columns.schema.levels(name) for name in (*in_formula, *others)}
     names = tuple(design.names)
-    features = Features(names, in_formula, others, levels, split.grouping, request.weighed)
+    weights = None
+    if options.weights is not None and not isinstance(options.weights, Real):
+        weights = partial(case_weights, options.weights)
+    features = Features(names, in_formula, others, levels, split.grouping, request.weighed, weights)
     log = PreparedLog(request, reader, rows, split, features)
     log = with_logger(log, new_logger(log) if request.weighed else UNNEEDED)
     heed(log.logger.findings(log.rows))
@@ -103,10 +117,13 @@ def _design(request: Request, frame: pd.DataFrame, split: Split) -> Design:
 
 def usable_columns(request: Request, frame: pd.DataFrame, heed: Heed) -> Columns:
     """The columns in use. Word of their gaps comes first, since it may explain a later error."""
-    columns = read_columns(frame, request.roles, optional=request.optional)
-    heed(
-        check_gaps(columns.missing, len(columns.frame), len(frame) - columns.blank, request.options)
-    )
+    options = request.options
+    outside = outside_rows(frame, request.domain, options.weights, request.hidden)
+    columns = read_columns(frame, request.roles, optional=request.optional, outside=outside)
+    if columns.outside and not columns.given(frame):
+        asked = options.weights if options.population is None else options.population
+        raise_empty(describe(asked))
+    heed(check_gaps(columns.missing, len(columns.frame), columns.given(frame), options))
     return columns
 
 
@@ -128,7 +145,11 @@ def split_rows(
     require_two_parts(calibrating, sampling, taught, clean)
     withheld = options.masked or bool(taught.any())
     memorised = withheld and request.may_memorise
-    return Split(calibrating, sampling, grouping, grouping.codes(clean), withheld, memorised, plan)
+    group = grouping.codes(clean)
+    if options.case_weights is not None:
+        rows = Rows.undecided(frame, columns, request.hidden)
+        sampling = sampling.weighted(case_weights(options.case_weights, rows), group)
+    return Split(calibrating, sampling, grouping, group, withheld, memorised, plan)
 
 
 def _count_actions(request: Request, frame: pd.DataFrame) -> int | None:

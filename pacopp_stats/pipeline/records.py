@@ -138,4 +138,6 @@ class Fit:
     def predictor(self) -> Predictor:
         reader, band, finish = self.log.reader, self.scorer.band, self.scorer.finish
         schema = reader.schema.select([*reader.formula.contexts.columns, *self.grouping.columns])
-        return Predictor(schema, reader.design, band, finish, self.grouping, self.thresholds)
+        return Predictor(
+            schema, reader.design, band, finish, self.grouping, self.thresholds, reader.domain
+        )

@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from pacopp_stats.calibration.terms import Scored
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import counted
 from pacopp_stats.pipeline.records import Calibration, ScoredGroup
 from pacopp_stats.policies.distributions import Categorical, Density
 from pacopp_stats.study.options import Options
 from pacopp_stats.weights.caps import Cap, candidate_caps, cap_weights
+from pacopp_stats.weights.ratios import Ratios
 
 _MOST_UNITS = 1e9
 
@@ -39,11 +41,17 @@ def units_wanted(options: Options, delta: float) -> int:
 
 
 def units_needed(group: ScoredGroup, size: int, options: Options, delta: float) -> float:
-    """About how many calibration units give a finite threshold; infinity if no number does.
+    """About how many calibration units give a finite threshold, where `size` did not."""
+    estimate = units_estimated(group.everyone, group.ratios, options, delta)
+    # The estimate is for an average log, and this one may just have been unlucky.
+    return estimate if estimate > size or not len(group.ratios) else 1.25 * size + 1
+
+
+def units_estimated(everyone: Scored, ratios: Ratios, options: Options, delta: float) -> float:
+    """About how many units like these give a finite threshold; infinity if no number does.
 
     Each estimate is a Chernoff bound, which is exact where the weights are 0 or b.
     """
-    everyone, ratios = group.everyone, group.ratios
     epsilon, weights = options.epsilon, everyone.weights
     fewest = units_wanted(options, delta)
     if not len(ratios):
@@ -61,15 +69,17 @@ def units_needed(group: ScoredGroup, size: int, options: Options, delta: float) 
         estimates = [by_thinning(Cap(weights.bound, complete=True))]
     else:
         ratios = ratios.take(slice(20_000))
-        caps = candidate_caps(ratios, top=1e9) + [Cap(10.0**power) for power in range(1, 7)]
+        if ratios.population is not None and (unit := ratios.population.mean()):
+            ratios = ratios.among(np.full(len(ratios), 1 / unit))
+        caps = candidate_caps(ratios, top=1e9)
+        caps += [Cap(10.0**power, most_excess=ratios.most_excess) for power in range(1, 7)]
         estimates = [min(map(by_thinning, caps))]
         evidence = everyone.evidence(epsilon)
         shares = evidence.terms(math.inf) / evidence.bound
         tilts = [1.0] if shares.max() <= 0 else np.linspace(0.05, 0.95, 19)
         if (rate := max(np.log1p(-tilt * shares).mean() for tilt in tilts)) > 0:
             estimates.append(-math.log(delta) / rate)
-    # The first estimate is for an average log, and this one may just have been unlucky.
-    return min(estimates) if min(estimates) > size else 1.25 * size + 1
+    return min(estimates)
 
 
 def explain_shortfall(
@@ -102,7 +112,7 @@ def explain_shortfall(
     # A sample of a partitioned log cannot say what all its rows would reach.
     least = smallest_epsilon(group, options, delta) if held == drawn else 1
     within = f", or raise epsilon to about {least:g}" if options.epsilon < least < 1 else ""
-    text = f"{text}. {remedy}{within}."
+    text = f"{text}. {remedy}{within}.{sampling.words.otherwise}"
     # A model's large weights are not believed, which costs rows that a trial can do without.
     if options.behavior is None and needed <= _MOST_UNITS and _chooses(group.ratios.logger):
         text += f" If actions were randomised, behavior=Strata() may need fewer {noun}s."

@@ -12,8 +12,11 @@ from pacopp_stats.data.labels import find_label
 from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
 from pacopp_stats.formula.parsing import parse_behavior, parse_formula
 from pacopp_stats.policies import Policy
+from pacopp_stats.policies.values import columns_read
+from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.study.log import Request
 from pacopp_stats.study.options import Options, refuse_cluster_among, refuse_combinations
+from pacopp_stats.study.population import split_condition, weight_roles
 
 # Where a column has several roles, the later of these wins.
 _PRECEDENCE: tuple[Role, ...] = ("label", "value", "context", "action", "number")
@@ -29,29 +32,38 @@ def trace(
     needs_reward: bool = True,
 ) -> Request:
     """Read the call against the frame's column names, and refuse what has no meaning."""
-    for target in targets:
-        refuse_combinations(options, target.bare)
     behavior = options.behavior
     policies = (*(target.bare for target in targets), *stated_policies(behavior))
     chances = [policy.chance_column for policy in policies if policy.chance_column]
     strata = list(behavior.columns) if isinstance(behavior, Strata) else []
     labels = options.labelled + strata
+    weighing = weight_roles(options.weights, frame)
     formula = parse_formula(
         text,
         frame,
         scope,
         action=options.action,
-        reserved=[*labels, *chances],
+        reserved=[*labels, *chances, *weighing],
         needs_reward=needs_reward,
         likely_action=lambda name: _could_be_action(frame[name], targets),
     )
     hidden = {formula.action: "the action"} | dict.fromkeys(formula.outcomes, "the reward")
+    unknown = (*hidden, *chances)
+    criterion, after = split_condition(options.population, frame, formula.action, unknown)
+    for target in targets:
+        refuse_combinations(options, target.bare, after)
     named = [name for policy in policies for name in policy.columns(frame.columns)]
     _refuse_hidden(chances, hidden, "Logged", PolicyError)
     hidden |= dict.fromkeys(chances, "the chance of the action taken")
     _refuse_hidden(formula.contexts.columns, hidden, "the formula", FormulaError)
     _refuse_hidden(named, hidden, "a policy", PolicyError)
     _refuse_hidden(labels, hidden, "by, cluster or Strata", PacoppError)
+    _refuse_hidden(list(weighing), hidden, "weights", PacoppError)
+    picking = list(criterion.schema.kinds) if criterion else []
+    # The behaviour model must know whatever the condition sets beside the action.
+    beside = [name for name in columns_read(after, frame.columns) if name != formula.action]
+    _refuse_hidden([*picking, *beside], hidden, "population", PacoppError)
+    named += beside
     modelled: list[Mapping[str, Role]] = []
     if isinstance(behavior, str):
         reserved = [*hidden, *labels]
@@ -67,7 +79,8 @@ def trace(
         {} if formula.reward is None else formula.reward.roles,
         formula.contexts.roles,
         {formula.action: "number" if dose else "action"},
-        dict.fromkeys(named, "value"),
+        dict.fromkeys([*named, *picking], "value"),
+        weighing,
         dict.fromkeys(chances, "number"),
         dict.fromkeys(labels, "label"),
         *modelled,
@@ -76,7 +89,18 @@ def trace(
     for name, role in (item for claim in claims for item in claim.items()):
         roles[name] = max(role, roles.get(name, role), key=_PRECEDENCE.index)
     drivers = tuple(dict.fromkeys([*named, *terms, *strata]))
-    return Request(formula, tuple(targets), options, scope, behavior, roles, tuple(hidden), drivers)
+    return Request(
+        formula,
+        tuple(targets),
+        options,
+        scope,
+        behavior,
+        roles,
+        tuple(hidden),
+        drivers,
+        Domain(criterion),
+        after,
+    )
 
 
 def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:

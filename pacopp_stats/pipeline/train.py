@@ -25,7 +25,7 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
     training = log.split.training[rewarded[log.split.training]]
     lent = weighting.lent[rewarded[weighting.lent]]
     finish = Finish.fit(rows.reward[np.append(training, lent)], log.reader.stored_range)
-    weight, rng = weighting.weight[training], options.rng("training rows kept")
+    weight, rng = log.by_row(weighting.weight)[training], options.rng("training rows kept")
     weight = options.method.training_weights(weight, weighting.supremum, rng)
     # No one row may rule the band. Any band is valid, so this cap needs no excess.
     weight = np.minimum(weight, np.sqrt(len(training)))

@@ -17,10 +17,12 @@ from pacopp_stats.checks.positivity import (
 )
 from pacopp_stats.checks.weights import check_low_mean
 from pacopp_stats.common.findings import Caution, Finding
+from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import counted
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.study.log import PreparedLog
+from pacopp_stats.study.population import Supported
 
 
 def vet_target(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
@@ -32,7 +34,11 @@ def vet_target(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
 
 def vet_weights(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
     """Those of them that read no reward."""
-    for policy in (weighting.asked, *stated_policies(log.options.behavior)):
+    domain = log.request.domain
+    # Among fewer cases, a rule may rightly never take one of its branches.
+    for policy in (
+        () if domain.narrows else (weighting.asked, *stated_policies(log.options.behavior))
+    ):
         yield from policy.findings(log.rows)
     yield from check_tilt(log, weighting.policy)
     yield from check_untried(log, weighting.plain)
@@ -52,6 +58,7 @@ def vet_chain(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
 def review(fit: Fit) -> Iterator[Finding]:
     """Refuse an infinite threshold that no number of rows would mend, and warn of any other."""
     log, options, weighting = fit.log, fit.options, fit.weighting
+    yield from left_out(log)
     if short := fit.short:
         for factor in weighting.chain:
             yield from factor.explain(log, weighting)
@@ -62,6 +69,17 @@ def review(fit: Fit) -> Iterator[Finding]:
         yield Caution(_whole_range(fit, locate_violation(log, weighting.plain)))
     worst = max((each.miss_rate for each in fit.calibrations if not each.shortfall), default=0)
     yield from options.method.cautions(log.split.sampling, worst, options.epsilon)
+
+
+def left_out(log: PreparedLog) -> Iterator[Caution]:
+    """Word of any region that was left out without being asked for."""
+    domain = log.request.domain
+    if domain.left_out and not isinstance(log.options.population, Supported):
+        yield Caution(
+            f"the log cannot speak for {percent(1 - domain.share)} of cases, where "
+            f"{domain.regions}: it has too few like them that followed the policy, or none. They "
+            "get the whole reward range, and the promise is for the rest. supports() says which."
+        )
 
 
 def _whole_range(fit: Fit, hole: PositivityViolation) -> str:

@@ -50,6 +50,8 @@ def cap_choosers(log: PreparedLog, ratios: Ratios) -> Iterator[Callable[[float],
         held = ratios.estimated and len(training) + len(calibration) <= _RANGED_ROWS
         rows = np.union1d(training, calibration) if held else training
         some, units = ratios.take(rows), sampling.take(rows)
+        if (sizes := ratios.population) is not None:
+            some = some.bounded(float(sizes[np.append(training, calibration)].max(initial=0)) or 1)
         return choose_cap(some, units, size=size, epsilon=epsilon, held=held)
 
     pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)

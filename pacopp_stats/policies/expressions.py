@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from functools import reduce
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -112,3 +113,55 @@ def work_out(expression: str, frame: pd.DataFrame, *, condition: bool = False) -
             f"{expression!r} could not be worked out: {str(error).rstrip('.')}. Correct it, in the "
             "language of DataFrame.eval, or give a function of the frame."
         ) from error
+
+
+def conjuncts(expression: str, columns: Collection[str]) -> list[str]:
+    """The conditions that "and" joins at the top of an expression."""
+    tree = _parse(expression, columns)
+    if not (isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)):
+        return [expression]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and (not node.id.isidentifier() or iskeyword(node.id)):
+            node.id = f"`{node.id}`"
+    return [
+        f"({ast.unparse(e)})" if isinstance(e, ast.BoolOp) else ast.unparse(e) for e in tree.values
+    ]
+
+
+def is_arithmetic(expression: str, columns: Collection[str]) -> bool:
+    """Whether it keeps to columns, numbers and comparisons, and so is safe to run from a file."""
+
+    def literal(node: ast.AST) -> bool:
+        listed = isinstance(node, ast.List | ast.Tuple) and all(map(literal, node.elts))
+        return listed or isinstance(node, ast.Constant) or plain(node)
+
+    def plain(node: ast.AST) -> bool:
+        match node:
+            case ast.Name(name):
+                return name in columns
+            case ast.Constant(value):
+                return isinstance(value, int | float)
+            case ast.UnaryOp(_, operand):
+                return plain(operand)
+            case ast.BinOp(left, ast.Pow(), right):  # A tower of powers could run for ever.
+                return (
+                    isinstance(left, ast.Name)
+                    and isinstance(right, ast.Constant)
+                    and plain(left)
+                    and plain(right)
+                )
+            case ast.BinOp(
+                left,
+                ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.Mod() | ast.FloorDiv(),
+                right,
+            ):
+                return plain(left) and plain(right)
+            case ast.BoolOp(_, operands):
+                return all(map(plain, operands))
+            case ast.Compare(first, _, others):
+                return all(map(literal, [first, *others]))
+            case ast.Call(ast.Name(name), operands, []):
+                return len(operands) in NUMPY_FUNCTIONS.get(name, ()) and all(map(plain, operands))
+        return False
+
+    return plain(_parse(expression, columns))

@@ -1,7 +1,7 @@
 """From contexts to limits. A predictor holds no policy and no rows of the log."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pacopp_stats.data.frames import as_frame, is_partitioned
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.formula.matrices import Design
 from pacopp_stats.learners.band import Band, Pieces
+from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.prediction.finish import Finish
 from pacopp_stats.sampling.groups import Grouping
 
@@ -34,6 +35,7 @@ class Predictor:
     finish: Finish
     grouping: Grouping
     thresholds: FloatArray
+    domain: Domain = field(default_factory=Domain)
 
     def sets(self, x: Matrix, threshold: FloatArray, outside: BoolArray | None = None) -> Pieces:
         """The finished set of each row. An infinite threshold gives the whole range.
@@ -68,6 +70,35 @@ class Predictor:
         pieces, index = self._predicted(data)
         return _limits(pieces.lower, pieces.upper, index, pieces.row)
 
+    def supports(self, data: Any) -> pd.Series:
+        if is_partitioned(data):
+            return _by_partition(self.supports, data)
+        with one_at_a_time():
+            frame = as_frame(data)
+            columns, _, _, unseen, _ = self._read(frame)
+            spoken = np.zeros(len(frame), dtype=bool)
+            spoken[columns.position] = ~np.any(list(unseen.values()), axis=0)
+            return pd.Series(spoken, frame.index, name="supports")
+
+    def _read(
+        self, frame: pd.DataFrame
+    ) -> tuple[Columns, Matrix, IntArray, dict[str, BoolArray], IntArray]:
+        """The usable rows, their design, groups and new levels, and the excluded rows' places."""
+        columns, excluded = self.schema.read(frame), np.zeros(0, dtype=int)
+        if (outside := self.domain.excludes(frame)) is not None:
+            excluded = columns.position[outside := outside[columns.position]]
+            columns = columns.take(np.flatnonzero(~outside))
+        x, unseen = self.design.matrix(columns.frame)
+        group = self.grouping.codes(columns.frame)
+        unseen |= dict.fromkeys(self.grouping.columns, group < 0)
+        return (
+            columns,
+            x,
+            group,
+            {name: rows for name, rows in unseen.items() if rows.any()},
+            excluded,
+        )
+
     def _predicted(self, data: Any) -> tuple[Pieces, pd.Index]:
         with one_at_a_time():
             frame = as_frame(data)
@@ -76,13 +107,9 @@ class Predictor:
         return pieces, frame.index
 
     def _pieces(self, frame: pd.DataFrame) -> tuple[Pieces, list[Caution], list[Caution]]:
-        """The pieces, and word of new levels and of rows that are far from the log."""
+        """The pieces, and word of new levels and of rows that are far from the log or left out."""
         with one_at_a_time():
-            columns = self.schema.read(frame)
-            x, unseen = self.design.matrix(columns.frame)
-            group = self.grouping.codes(columns.frame)
-            unseen |= dict.fromkeys(self.grouping.columns, group < 0)
-            unseen = {name: rows for name, rows in unseen.items() if rows.any()}
+            columns, x, group, unseen, excluded = self._read(frame)
             new = [_new_levels(columns.frame, *each) for each in unseen.items()]
             beyond = list(beyond_the_log(columns, self.design.columns))
         threshold = np.full(len(x), self.thresholds[0])
@@ -94,10 +121,15 @@ class Predictor:
         for context in beyond:
             outside |= context.outside
         pieces = self.sets(x, threshold, outside)
+        cautions = [Caution(each.message()) for each in beyond if each.far.any()]
         if len(x) < len(frame):
-            incomplete = np.delete(np.arange(len(frame)), columns.position)
-            pieces = _merged(pieces, columns.position, incomplete, np.nan, np.nan)
-        return pieces, new, [Caution(each.message()) for each in beyond if each.far.any()]
+            others = np.delete(np.arange(len(frame)), columns.position)
+            known = np.where(np.isin(others, excluded), 1, np.nan)
+            ends = known * self.finish.low, known * self.finish.high
+            pieces = _merged(pieces, columns.position, others, *ends)
+        if len(excluded):
+            cautions.append(self.domain.caution(len(excluded)))
+        return pieces, new, cautions
 
     def _reopened(self, pieces: Pieces, outside: BoolArray) -> Pieces:
         """Beyond the log, an empty set is widened to span its two limits and the usual rewards.
@@ -122,7 +154,7 @@ def _new_levels(frame: pd.DataFrame, name: str, rows: BoolArray) -> Caution:
     )
 
 
-def _by_partition(predict: Callable[[Any], pd.DataFrame], data: Any) -> Any:
+def _by_partition(predict: Callable[[Any], object], data: Any) -> Any:
     from dask.dataframe.utils import make_meta
 
     return data.map_partitions(predict, meta=predict(make_meta(data)))
@@ -133,15 +165,21 @@ def _limits(lower: FloatArray, upper: FloatArray, index: pd.Index, rows: Selecti
         return pd.DataFrame({"lower": lower, "upper": upper}, index[rows], copy=False)
 
 
-def _merged(pieces: Pieces, rows: IntArray, others: IntArray, lower: float, upper: float) -> Pieces:
+def _merged(
+    pieces: Pieces,
+    rows: IntArray,
+    others: IntArray,
+    lower: FloatArray | float,
+    upper: FloatArray | float,
+) -> Pieces:
     """The pieces of some rows, with one fixed piece for each of the others."""
     row = np.concatenate([rows[pieces.row], others])
     order = row.argsort(kind="stable")
     filler = np.ones(len(others))
     return Pieces(
         row[order],
-        np.concatenate([pieces.lower, lower * filler])[order],
-        np.concatenate([pieces.upper, upper * filler])[order],
+        np.concatenate([pieces.lower, filler * lower])[order],
+        np.concatenate([pieces.upper, filler * upper])[order],
     )
 
 

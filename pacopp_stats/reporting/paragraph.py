@@ -31,6 +31,10 @@ def _rows(fit: Fit) -> Iterator[str]:
     if dropped := fit.totals.dropped:
         lacking = listing(fit.totals.missing, quote=False)
         yield f"We excluded {counted(dropped, 'row')} with missing values in {lacking}."
+    if outside := counts["outside"]:
+        yield f"We set aside {counted(outside, 'row')} outside the population that is named below."
+    if fit.log.request.domain.left_out:
+        yield "Its limits were chosen for overlap, without reading any outcome."
     how = "by a fixed assignment" if options.masked else f"at random (seed {options.seed})"
     whole = fit.log.split.sampling.words.split
     lent = len(fit.weighting.lent)

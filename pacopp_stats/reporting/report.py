@@ -28,6 +28,7 @@ from pacopp_stats.reporting.render.document import Document
 from pacopp_stats.reporting.render.html import STYLE, escape
 from pacopp_stats.reporting.summary import check_blocks, detail_blocks, diagnose
 from pacopp_stats.study.options import Options
+from pacopp_stats.study.population import Supported
 from pacopp_stats.version import __version__
 
 # The browser itself then refuses any script, and any request.
@@ -98,7 +99,7 @@ def _body(fit: Fit, analyses: list[tuple[Any, Document]]) -> Iterator[str]:
     if not diagnostics.balance.empty:
         yield _figure(
             partial(plot, fit, "balance"),
-            "After weighting, the rows that follow the policy should resemble the whole log. "
+            "After weighting, the rows that follow the policy should resemble the population. "
             "This says nothing of causes that were not recorded.",
         )
     yield _section("Calibration", Fields("method", tuple(summary.method(fit))))
@@ -184,6 +185,8 @@ def _source(value: object) -> str:
             return repr(value.item())
         case Learnt():
             return _source(value.source)
+        case Supported():
+            return "Supported()"
         case Strata():
             return f"Strata({', '.join(map(repr, value.columns))})"
         case Policy() | BestOf() if dataclasses.is_dataclass(value):

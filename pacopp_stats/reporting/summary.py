@@ -10,7 +10,8 @@ import pandas as pd
 
 from pacopp_stats.common.arrays import FloatArray, thinned
 from pacopp_stats.common.rounding import number, percent
-from pacopp_stats.diagnostics.guarantee import guarantee
+from pacopp_stats.diagnostics.audience import audience_fields
+from pacopp_stats.diagnostics.guarantee import guarantee, promise
 from pacopp_stats.diagnostics.tables import (
     calibration_table,
     critical_values,
@@ -39,7 +40,7 @@ class Diagnostics(Printable):
     weights : DataFrame
         The weights of all rows, then of each action's.
     balance : DataFrame
-        For each context, how far the rows that follow the policy are from the whole log, in
+        For each context, how far the rows that follow the policy are from the population, in
         standard deviations, before and after weighting.
     checks : DataFrame
         Each check's value, what it found, its verdict and any remedy.
@@ -93,7 +94,7 @@ def detail_blocks(diagnostics: Diagnostics) -> Iterator[Block]:
     yield Table(
         "balance",
         balance.round(2).rename(columns=str.capitalize),
-        "Gap from the whole log in standard deviations, before and after weighting",
+        "Gap from the population in standard deviations, before and after weighting",
     )
 
 
@@ -150,6 +151,7 @@ def brief(fit: Fit) -> str:
     lines = [
         title(fit),
         *(note.text for note in alerts(fit) if note.alert),
+        *map(": ".join, audience_fields(fit)),
         ": ".join(typical_field(fit, typical_limits(fit))),
         f"Covers {cover}{basis}.",
         f"{counted(fit.totals.used, 'row')}, {options.method.name} method. See .summary() for the "
@@ -177,6 +179,7 @@ def alerts(fit: Fit) -> Iterator[Note]:
 
 
 def finding(fit: Fit, typical: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    yield from audience_fields(fit)
     policy, (label, limits) = fit.weighting.asked, typical_field(fit, typical)
     if fit.predictor.schema.kinds and np.isfinite(fit.thresholds).any():
         limits += f" (the median; each case has its own{fit.options.learner.gaps})"
@@ -185,7 +188,7 @@ def finding(fit: Fit, typical: pd.DataFrame) -> Iterator[tuple[str, str]]:
         yield "Policy", f"{policy}{_shares(fit)}"
     kind = "range" if fit.options.side.two_sided else "limit"
     meaning = f"This is a {kind} for one case, not for the average effect."
-    yield "Promise", f"{guarantee(fit).promise}\n{meaning}"
+    yield "Promise", f"{promise(fit, named=False)}\n{meaning}"
 
 
 def assumptions(fit: Fit) -> Iterator[tuple[str, str]]:

@@ -37,6 +37,7 @@ class Wording(NamedTuple):
     thinning: str = ""
     terms: str = ""
     mean: str = ""
+    otherwise: str = ""  # a question that needs fewer units
 
 
 class Sampling:
@@ -72,6 +73,26 @@ class Sampling:
     def shares(self) -> FloatArray | float:
         """What each row counts for in its unit."""
         return 1.0
+
+    def shares_among(self, chosen: BoolArray) -> FloatArray:
+        """What each row counts for in a mean over the chosen rows, up to a constant."""
+        return chosen / self.spread(np.maximum(self.sums(chosen), 1))
+
+    def emphasis(self) -> FloatArray | float:
+        """What each row counts for in a model of the actions."""
+        return self.shares()
+
+    def row_scale(self) -> FloatArray | float:
+        """From the weight with which a row enters its unit's term, to its own weight."""
+        return 1.0
+
+    def weighted(self, weights: FloatArray, group: IntArray) -> "Sampling":
+        """The same units, where rows count by these weights."""
+        return self
+
+    def followed_by(self, rows: int) -> "Sampling":
+        """With so many more rows, each a unit of its own."""
+        return self
 
     def sums_of_squares(self, parts: Iterable[Matrix]) -> FloatArray:
         """Of the units' sums, for lines of values that come a run of rows at a time."""
@@ -144,6 +165,8 @@ class Clustered(Sampling):
             thinning=f", at most one per {name}",
             terms=f"The test had one term for each {name}, the mean over its rows.",
             mean=f" Each {name} counts equally.",
+            otherwise=f" For new cases at these same values of {name}, which needs fewer, leave "
+            f"cluster out and make {name} a context.",
         )
 
     def take(self, rows: Selection) -> "Clustered":
@@ -169,6 +192,15 @@ class Clustered(Sampling):
 
     def shares(self) -> FloatArray:
         return self.spread(1 / self.sizes)
+
+    def weighted(self, weights: FloatArray, group: IntArray) -> "WeightedClusters":
+        parts = self.within(group)
+        totals = parts.spread(parts.sums(weights))
+        return WeightedClusters(self.column, self.codes, weights / np.where(totals, totals, 1))
+
+    def followed_by(self, rows: int) -> "Clustered":
+        more = self.codes.max(initial=0) + 1 + np.arange(rows)
+        return Clustered(self.column, np.append(self.codes, more))
 
     def sums_of_squares(self, parts: Iterable[Matrix]) -> FloatArray:
         sums = self.sums(np.hstack(list(parts)))
@@ -213,7 +245,7 @@ class Clustered(Sampling):
 
     def verdicts(self, miss_rate: float, epsilon: float) -> Iterator[Verdict]:
         found = f"{percent(miss_rate)} missed when counted by rows"
-        remedy = "Larger clusters miss more. Fit large and small ones apart, with by=."
+        remedy = "Larger clusters miss more. For a promise by rows, give weights=1."
         yield Verdict("Clusters", miss_rate, found).unless(miss_rate <= epsilon, "note", remedy)
 
     def cautions(self, miss_rate: float, epsilon: float) -> Iterator[Caution]:
@@ -221,9 +253,53 @@ class Clustered(Sampling):
             yield Caution(
                 f"the promise is for a random row of a new {self.column}, each counting equally. "
                 f"Counted by rows, the limits missed {percent(miss_rate)}, because the larger "
-                "clusters miss more. For a promise by rows, fit large and small clusters apart, "
-                "with by=."
+                "clusters miss more. For a promise by rows, give weights=1."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedClusters(Clustered):
+    """Rows count by their weights, and clusters stay the units of evidence."""
+
+    # Each row's part of the weight that its cluster has in its group.
+    portion: FloatArray
+
+    @property
+    def words(self) -> Wording:
+        terms = f"The test had one term for each {self.column}, the weighted sum over its rows."
+        scope = ", counted by rows"
+        return super().words._replace(scope=scope, terms=terms, mean=" Cases count by rows.")
+
+    def take(self, rows: Selection) -> "WeightedClusters":
+        return replace(self, codes=self.codes[rows], portion=self.portion[rows])
+
+    def means(self, values: Array) -> Array:
+        return self.sums(values * self.shares())
+
+    def shares(self) -> FloatArray:
+        return self.portion / self.spread(self.sums(self.portion)).clip(1e-300)
+
+    def shares_among(self, chosen: BoolArray) -> FloatArray:
+        return chosen * self.portion
+
+    def emphasis(self) -> float:
+        return 1.0
+
+    def row_scale(self) -> FloatArray:
+        return self.portion * self.sizes.mean()
+
+    def one_of_each(self, rows: int, rng: np.random.Generator) -> BoolArray:
+        order = np.argsort(-self.portion / rng.exponential(size=rows))
+        return np.isin(np.arange(rows), self.first_of_each(order))
+
+    def evenly(self, rows: Selection, group: IntArray) -> IntArray:
+        return np.arange(len(self.codes))[rows]
+
+    def verdicts(self, miss_rate: float, epsilon: float) -> Iterator[Verdict]:
+        yield from ()
+
+    def cautions(self, miss_rate: float, epsilon: float) -> Iterator[Caution]:
+        yield from ()
 
 
 def find_sampling(frame: pd.DataFrame, cluster: str | None) -> Sampling:

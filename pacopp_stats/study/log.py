@@ -11,18 +11,20 @@ from pacopp_stats.behavior.estimation.inputs import Covariates, ModelRows
 from pacopp_stats.behavior.features import Features
 from pacopp_stats.behavior.loggers import UNNEEDED, Logger
 from pacopp_stats.behavior.specs import stated_policies
-from pacopp_stats.common.arrays import BoolArray, IntArray, Selection, thinned
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Selection, thinned
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.formula.parsing import Formula
 from pacopp_stats.policies import Learn, Learnt, Policy, StatusQuo
+from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.sampling.share import SharePlan
 from pacopp_stats.sampling.split import Split
 from pacopp_stats.study.options import Options
 from pacopp_stats.study.reader import Reader
+from pacopp_stats.weights.ratios import Ratios
 
 if TYPE_CHECKING:
-    from pacopp_stats.factors.chain import Factor
+    from pacopp_stats.factors.chain import Factor, TargetCases
 
 # A model's weights are uneven, and its cap is typically about so many times a trial's bound.
 _MODEL_DILUTION = 3
@@ -40,6 +42,8 @@ class Request:
     roles: dict[str, Role]
     hidden: tuple[str, ...]  # the columns that are not yet known when a new case arrives
     drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
+    domain: Domain
+    action_condition: str | None  # the part of the population's condition that reads the action
 
     @property
     def targets(self) -> tuple[Policy, ...]:
@@ -68,6 +72,7 @@ class Request:
         optional = (*self.formula.outcomes, *self.logged)
         # With no contexts, a row that lacks its action is no more than an empty line.
         lone = set(self.roles) <= set(optional)
+        lone = lone or self.action_condition is not None
         return tuple(name for name in optional if not (lone and name == self.formula.action))
 
     @property
@@ -90,6 +95,8 @@ class Request:
         picks = any(not (each.relative or each.continuous) for each in self.weighed)
         modelled = self.weighed and isinstance(options.behavior, str | None)
         dilution = ((actions or 1) if picks else 1) * (_MODEL_DILUTION if modelled else 1)
+        if self.action_condition is not None or options.case_weights is not None:
+            dilution *= 2
         thrifty, lent = options.learner.thrifty, bool(picks and actions and options.learner.borrows)
         return SharePlan(None, thrifty, lent, actions or 2, dilution, groups)
 
@@ -123,6 +130,29 @@ class PreparedLog:
     @property
     def contexts(self) -> Covariates:
         return self.features.contexts(self.rows)
+
+    @property
+    def sets_aside(self) -> bool:
+        """Whether a complete row could be outside the population."""
+        return self.request.domain.narrows or self.options.weights is not None
+
+    @property
+    def target_cases(self) -> "TargetCases | None":
+        return next((each.cases for each in self.factors if hasattr(each, "cases")), None)
+
+    def by_row(self, weight: FloatArray) -> FloatArray:
+        """Each row's own weight, from that with which it enters its unit's term."""
+        scale = self.split.sampling.row_scale()
+        return weight * scale if np.ndim(scale) else weight
+
+    def members(self) -> tuple[Rows, FloatArray | None]:
+        """The population's cases, and what each counts for unless they count equally."""
+        if (cases := self.target_cases) is not None:
+            return cases.rows, None
+        ratios = Ratios.unweighted(len(self.rows))
+        for factor in self.factors:
+            ratios = factor.apply(ratios, self.rows) if factor.picks_cases else ratios
+        return self.rows, None if ratios.members is None else self.by_row(ratios.members)
 
     @property
     def halves(self) -> BoolArray:

@@ -16,6 +16,8 @@ from pacopp_stats.common.arguments import as_seed, column_name, one_of
 from pacopp_stats.errors import BehaviorError, PacoppError, PolicyError, checked_share
 from pacopp_stats.learners.choice import SIDES, Learner, Side, resolve_learner
 from pacopp_stats.policies import Learn, Learnt, Logged, Policy
+from pacopp_stats.policies.values import Value
+from pacopp_stats.study.population import Supported, as_population, as_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Options:
     by: str | None
     cluster: str | None
     missing: str
+    weights: Value | None
+    population: Any  # None, a condition, a frame or `Supported`
     seed: int
 
     @classmethod
@@ -54,6 +58,8 @@ class Options:
         by: str | None = None,
         cluster: str | None = None,
         missing: str = "reweight",
+        weights: object = None,
+        population: object = None,
         seed: int | np.random.Generator | None = 0,
     ) -> "Options":
         chosen = METHODS[one_of("method", method, METHODS)]
@@ -76,12 +82,23 @@ class Options:
             by=column_name("by", by),
             cluster=column_name("cluster", cluster),
             missing=one_of("missing", missing, ("reweight", "miss", "drop", "raise")),
+            weights=as_weights(weights),
+            population=as_population(population),
             seed=as_seed(seed),
         )
 
     @property
     def masked(self) -> bool:
         return not isinstance(self.calibration, float | None)
+
+    @property
+    def target_frame(self) -> pd.DataFrame | None:
+        return self.population if isinstance(self.population, pd.DataFrame) else None
+
+    @property
+    def case_weights(self) -> Value | None:
+        """A frame of cases counts them by rows, so the log's clusters must count by theirs."""
+        return self.weights if self.target_frame is None else 1
 
     @property
     def levels(self) -> tuple[float | None, float | None]:
@@ -141,7 +158,7 @@ def _mask(value: Any) -> Any:
     return pd.Series(flags, index=value.index) if isinstance(value, pd.Series) else flags
 
 
-def refuse_combinations(options: Options, policy: Policy) -> None:
+def refuse_combinations(options: Options, policy: Policy, action_condition: str | None) -> None:
     """Refuse, by name, options that have no meaning together."""
     stated = stated_policies(options.behavior)
     kinds = {part.continuous for part in (policy, *stated)}
@@ -203,6 +220,26 @@ def refuse_combinations(options: Options, policy: Policy) -> None:
             "could not be calibrated. Use cluster for a promise about new clusters, or by for "
             "one about new rows of these.",
         ),
+        (
+            action_condition is not None and policy.reads_logger,
+            PolicyError,
+            f"population={action_condition!r} picks cases by their logged action, so Shift, Tilt "
+            "and a nested StatusQuo, which start from the logger's chances for all cases, have no "
+            "one meaning. Give a policy such as Always or Rule, or StatusQuo() alone.",
+        ),
+        (
+            options.weights is not None and options.target_frame is not None,
+            PacoppError,
+            "weights and a frame as population each say whom the promise is for, and they may "
+            "differ. Give one; for a weighted frame, draw its rows by their weights.",
+        ),
+        (
+            not options.method.narrows
+            and (action_condition is not None or options.case_weights is not None),
+            PacoppError,
+            f"method={options.method.name!r} does not take weights, a frame as population, or a "
+            "condition on the action. Use method='weighted'.",
+        ),
     ]
     for refused, error, message in table:
         if refused:
@@ -224,6 +261,11 @@ def refuse_on_dask(options: Options, asked: Policy) -> None:
     """Refuse, by name, what needs every row on one machine."""
     table = {
         "cluster": (options.cluster is not None, "a cluster may span partitions"),
+        "weights": (options.weights is not None, "no sample can bound them"),
+        "population, unless it is Supported(),": (
+            not isinstance(options.population, Supported | None),
+            "its cases cannot be counted before they are sampled",
+        ),
         "a calibration mask": (options.masked, "it cannot follow rows into partitions"),
         f"method={options.method.name!r}": (options.method.rejects, "only 'weighted' runs there"),
         "Learn, or a policy that it found,": (

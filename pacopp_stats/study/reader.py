@@ -18,7 +18,10 @@ from pacopp_stats.formula.matrices import Design
 from pacopp_stats.formula.parsing import Formula
 from pacopp_stats.formula.terms import evaluate_reward
 from pacopp_stats.policies import Policy
+from pacopp_stats.policies.values import Value
+from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.study.options import Options
+from pacopp_stats.study.population import outside_rows
 
 # Where fewer of the rows are complete, the population has clearly changed.
 _FEWEST_COMPLETE = 0.8
@@ -36,6 +39,8 @@ class Reader:
     optional: tuple[str, ...]  # the columns in which a gap leaves the row in
     reward_range: tuple[float, float]
     logged: tuple[str, ...]  # the action and its propensities, without which a row has no weight
+    domain: Domain
+    weights: Value | None
 
     @property
     def reward_name(self) -> str:
@@ -53,7 +58,12 @@ class Reader:
         return low, high
 
     def read(self, frame: pd.DataFrame) -> Rows:
-        return self.rows(frame, self.schema.read(frame, optional=self.optional))
+        outside = self.outside(frame)
+        return self.rows(frame, self.schema.read(frame, optional=self.optional, outside=outside))
+
+    def outside(self, frame: pd.DataFrame) -> BoolArray | None:
+        """The rows that are not of the population."""
+        return outside_rows(frame, self.domain, self.weights, self.hidden)
 
     def rows(self, frame: pd.DataFrame, columns: Columns) -> Rows:
         formula, clean = self.formula, columns.frame

@@ -21,7 +21,7 @@ from pacopp_stats.weights.ratios import Ratios
 class Totals:
     """Every field adds up over parts of a log, but for the two extremes."""
 
-    rows: Counter[str]  # given, blank, training, calibration, unrewarded and unlogged
+    rows: Counter[str]  # given, blank, outside, training, calibration, unrewarded and unlogged
     missing: Counter[str]  # dropped rows, by the column that they lack
     # A column for each action, or one for all doses: the rows, those with weight, the sums of the
     # weights and their squares, the target's mass, and what that mass is a share of.
@@ -38,7 +38,7 @@ class Totals:
 
     @property
     def dropped(self) -> int:
-        return self.rows["given"] - self.rows["blank"] - self.used
+        return self.rows["given"] - self.rows["blank"] - self.rows["outside"] - self.used
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -53,7 +53,10 @@ class Totals:
     @classmethod
     def of_dropped(cls, rows: Rows) -> "Totals":
         """The rows that were given and dropped, and nothing of those that were kept."""
-        counts, zero = Counter(given=len(rows.source), blank=rows.columns.blank), np.zeros(())
+        counts, zero = (
+            Counter(given=len(rows.source), blank=rows.columns.blank, outside=rows.columns.outside),
+            np.zeros(()),
+        )
         return cls(counts, Counter(rows.columns.missing), zero, zero, np.nan, zero)
 
 
@@ -79,11 +82,14 @@ def total_log(
         unlogged=int(log.reader.unlogged(rows.frame).sum()),
     )
     totals = replace(dropped := Totals.of_dropped(rows), rows=dropped.rows + counts)
+    if plain.members is not None:
+        plain = replace(plain, members=(members := log.by_row(plain.members)))
+        weight, cap = log.by_row(weight), cap * max(members.max(), 1)
     for block in blocks(len(rows), 4):
         some, part = plain.take(block), weight[block]
         by_action, top, lowest, following = _actions(rows.action.take(block), some, part, relative)
         columns = [context.take(block) for context in log.contexts]
-        moments = _moments(columns, origins, following, np.minimum(part, cap))
+        moments = _moments(columns, origins, following, np.minimum(part, cap), some.members)
         totals += Totals(Counter(), Counter(), by_action, top, lowest, moments)
     return totals
 
@@ -104,9 +110,12 @@ def _actions(
     following = (plain.weight > 0).astype(float)
     if isinstance(target, Categorical) and len(target.chances) == labels:
         sums[-2:] = target.chances.mean(axis=1) * len(weight), sums[0]
+        if (members := plain.members) is not None:
+            sums[-2:] = (target.chances * members).sum(axis=1), np.bincount(taken, members, labels)
         following = following if relative else target.chance(taken)
         if isinstance(logger, Categorical) and not plain.opaque:
-            lowest = float(np.where(target.chances > 0, logger.chances, 1).min())
+            wanted = target.chances if members is None else target.chances * members
+            lowest = float(np.where(wanted > 0, logger.chances, 1).min())
     return sums, top, lowest, following
 
 
@@ -115,17 +124,19 @@ def _moments(
     origins: Sequence[float],
     following: FloatArray,
     weight: FloatArray,
+    members: FloatArray | None,
 ) -> FloatArray:
-    sums: list[Any] = [[[len(weight)], [following.sum()], [weight.sum()], [len(weight)]]]
+    members = np.ones(len(weight)) if members is None else members
+    sums: list[Any] = [[[line.sum()] for line in (members, following, weight, members)]]
     for context, origin in zip(contexts, origins, strict=True):
         if context.levels is None:
             values = context.values - origin
             sums.append(
-                [[values.sum()], [values @ following], [values @ weight], [values @ values]]
+                [[values @ line] for line in (members, following, weight, members * values)]
             )
         else:
             count = len(context.levels)
-            each = [np.bincount(context.values, w, count) for w in (None, following, weight)]
+            each = [np.bincount(context.values, w, count) for w in (members, following, weight)]
             sums.append([*each, each[0]])
     return np.hstack(sums, dtype=float)
 
@@ -151,7 +162,7 @@ def weight_table(log: PreparedLog, totals: Totals) -> pd.DataFrame:
 
 
 def balance_table(log: PreparedLog, totals: Totals) -> pd.DataFrame:
-    """How far the rows that follow the target are from the whole log, in standard deviations."""
+    """How far the rows that follow the target are from the population, in standard deviations."""
     contexts = log.contexts
     names = [
         context.name if context.levels is None else f"{context.name} = {level}"
@@ -165,10 +176,26 @@ def balance_table(log: PreparedLog, totals: Totals) -> pd.DataFrame:
         for place in range(len(c.levels or [None]))
     ]
     with np.errstate(all="ignore"):
-        mean, before, after, square = totals.moments[:, 1:] / totals.moments[:, :1]
+        mean, before, after, square = _with_cases(
+            log, totals.moments[:, 1:] / totals.moments[:, :1]
+        )
         sd = np.sqrt(square - mean**2)
         gaps = np.where(sd > 0, (np.array([before, after]) - mean) / sd, 0)
     table = pd.DataFrame(
         {"context": pd.Series(names, dtype=str), "before": gaps[0], "after": gaps[1]}
     )
     return table[np.array(shown, dtype=bool)].reset_index(drop=True)
+
+
+def _with_cases(log: PreparedLog, means: FloatArray) -> FloatArray:
+    """Where the population is another frame, its own means and squares for the contexts it has."""
+    if (cases := log.target_cases) is None:
+        return means
+    own, ones, start = {each.name: each for each in cases.contexts}, np.ones(len(cases.rows)), 0
+    for context in log.contexts:
+        stop = start + len(context.levels or [None])
+        if context.name in own:
+            sums = _moments([own[context.name]], [float(context.values[0])], ones, ones, None)
+            means[[0, 3], start:stop] = sums[[0, 3], 1:] / len(ones)
+        start = stop
+    return means

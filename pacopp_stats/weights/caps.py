@@ -32,10 +32,13 @@ class Cap:
         """The most that a capped weight and its excess can add up to."""
         return self.value if self.complete else self.value + self.most_excess
 
+    def times(self, unit: float) -> "Cap":
+        return Cap(self.value * unit, self.complete, self.believed * unit, self.most_excess * unit)
+
     def strays(self, ratios: Ratios) -> BoolArray:
         """The weights that need no model, and are too far beyond all the others to be real."""
         limit = np.inf if ratios.trusted is None else _STRAY * max(self.value, self.believed, 1)
-        return ratios.weight > limit
+        return ratios.weight > limit * np.maximum(ratios.sizes, 1)
 
     def credit(self, ratios: Ratios) -> FloatArray:
         """Any credit up to the weight is valid. It falls again for weights beyond belief."""
@@ -83,7 +86,8 @@ def candidate_caps(ratios: Ratios, top: float) -> list[Cap]:
     caps = [Cap(float(value)) for value in (largest, *np.geomspace(1, 2 * largest, 20))]
     if ratios.ceiling is not None:
         caps.insert(0, Cap(ratios.ceiling, complete=True))
-    return caps if ratios.trusted is None else [*caps, Cap(0.0)]
+    caps += [] if ratios.trusted is None else [Cap(0.0)]
+    return [replace(cap, most_excess=ratios.most_excess) for cap in caps]
 
 
 def representative(ratios: Ratios, sampling: Sampling) -> tuple[Ratios, Sampling, FloatArray]:
@@ -137,7 +141,15 @@ def choose_cap(
 
     If the logger is `held` to its range, no context has more excess than one of these rows'.
     """
-    size = max(size, 1)
+    # Caps are priced for weights that average 1, which a population's need not in every group.
+    if training.population is not None and training.population.any():
+        unit, most = float(sampling.means(training.population).mean()), training.most_population
+        scaled = training.among(np.full(len(training), 1 / unit)).bounded(most / unit)
+        return _cheapest(scaled, sampling, max(size, 1), epsilon, held).times(unit)
+    return _cheapest(training, sampling, max(size, 1), epsilon, held)
+
+
+def _cheapest(training: Ratios, sampling: Sampling, size: int, epsilon: float, held: bool) -> Cap:
     believed = _believed(training, size if sampling.single_rows else max(size, len(training)))
     # One heavy row would otherwise buy a cap whose bound the other rows could never pay off.
     caps = candidate_caps(training, top=max(believed * training.recorded or size, 1))

@@ -14,6 +14,7 @@ from pacopp_stats.policies.distributions import Actions, Categorical, Density, D
 _LOG_LARGEST = 230.0
 # No log is large enough to calibrate on such a bound, and claiming it would hide a lack of overlap.
 _USELESS_BOUND = 1e7
+_BY_ROW = ("beyond", "agreement", "markup", "uncapped", "population", "unreached", "members")
 
 
 def density_ratio(log_target: FloatArray, log_logger: FloatArray) -> FloatArray:
@@ -49,6 +50,13 @@ class Ratios:
     most_markup: float = 0.0
     # The product of the factors that read the outcome, whose excess is unknown.
     uncapped: FloatArray | None = None
+    # The population's factor u, which is part of the weight, and its bound. The target's mass in
+    # a row's context is u and not 1, and `unreached` more is out of the log's sight.
+    population: FloatArray | None = None
+    most_population: float = 1.0
+    unreached: FloatArray | None = None
+    # How much of the population each row itself is. Given its context, the mean of that is u.
+    members: FloatArray | None = None
 
     @classmethod
     def unweighted(cls, size: int) -> "Ratios":
@@ -68,6 +76,34 @@ class Ratios:
     def untried(self) -> tuple[object, ...]:
         """The labels that the target chooses and the log never has."""
         return self.target.untried if isinstance(self.target, Categorical) else ()
+
+    @property
+    def sizes(self) -> FloatArray | float:
+        return 1.0 if self.population is None else self.population
+
+    @property
+    def most_excess(self) -> float:
+        return self.most_population + (
+            0 if self.unreached is None else self.unreached.max(initial=0)
+        )
+
+    def among(self, sizes: FloatArray, members: FloatArray | None = None) -> "Ratios":
+        """For a population in which each row's context has so many times its share in the log."""
+        members = sizes if members is None else members
+        population = self.sizes * sizes
+        return replace(
+            self.bounded(float(population.max(initial=0)) or 1),
+            weight=self.weight * sizes,
+            trusted=None if self.trusted is None else self.trusted * sizes,
+            population=population,
+            unreached=None if self.unreached is None else self.unreached * sizes,
+            members=members if self.members is None else self.members * members,
+        )
+
+    def bounded(self, most: float) -> "Ratios":
+        """With this bound on the population's factor."""
+        ceiling = self.ceiling and self.ceiling / self.most_population * most
+        return replace(self, most_population=most, ceiling=ceiling)
 
     def for_outcome(self, weight: FloatArray) -> FloatArray:
         """What a row's reward stands for, given its weight or a part of that."""
@@ -95,30 +131,35 @@ class Ratios:
             trusted=weight if self.trusted is self.weight else some(self.trusted),
             target=self.target and self.target.take(rows),
             logger=self.logger.take(rows),
-            **{
-                name: some(vars(self)[name])
-                for name in ("beyond", "agreement", "markup", "uncapped")
-            },
+            **{name: some(vars(self)[name]) for name in _BY_ROW},
         )
 
     def excess(self, caps: Sequence[float]) -> FloatArray:
         """The target's mass above each cap, as caps by rows, if `logger` is right."""
-        excess = np.ones((len(caps), len(self)))
+        limits = np.array(caps, dtype=float)[:, None]
+        if self.population is None:
+            return self._excess(np.broadcast_to(limits, (len(caps), len(self))))
+        excess = self.population * self._excess(limits / np.maximum(self.population, 1e-100))
+        return excess if self.unreached is None else excess + self.unreached
+
+    def _excess(self, caps: FloatArray) -> FloatArray:
+        """For a target of mass 1, where each row has caps of its own."""
+        excess = np.ones(caps.shape)
         if self.target is None:
             # At worst, the whole target goes to the logger's rarest action.
             rarest = self.logger.chances.min(axis=0) if isinstance(self.logger, Categorical) else 0
-            return (excess - np.array(caps)[:, None] * rarest).clip(0)
+            return (excess - caps * rarest).clip(0)
         nodes = int(np.clip(2_000_000 // max(len(self), 1), 8, 32))
         for block in blocks(len(self), nodes):
             target, logger = self.target.take(block), self.logger.take(block)
             if isinstance(target, Normal) and isinstance(logger, Normal):
-                excess[:, block] = gaussian_excess(target, logger, np.array(caps)[:, None])
+                excess[:, block] = gaussian_excess(target, logger, caps[:, block])
                 continue
             wanted, offered = _masses(target, logger, block, nodes)
             if self.beyond is not None:
                 excess[:, block] += self.beyond[block] - (wanted * (offered == 0)).sum(axis=0)
             for row, cap in zip(excess, caps, strict=True):
-                row[block] -= np.minimum(wanted, cap * offered).sum(axis=0)
+                row[block] -= np.minimum(wanted, cap[block] * offered).sum(axis=0)
         excess[excess < 1e-12] = 0
         return np.minimum(excess, 1, out=excess)
 
@@ -143,13 +184,15 @@ class Ratios:
             return np.inf
         if self.opaque:
             return max(float(self.weight.max()), 1.0)
+        if self.unreached is not None:
+            return None
         if isinstance(target, Normal) and isinstance(logger, Normal):
-            return _gaussian_supremum(target, logger)
+            return self.most_population * _gaussian_supremum(target, logger)
         if not (isinstance(target, Categorical) and isinstance(logger, Categorical)):
             return None
         with np.errstate(all="ignore"):
             pairs = zip(target.chances, logger.chances, strict=True)
-            return max(float(np.fmax.reduce(e / b, initial=0)) for e, b in pairs)
+            return max(float(np.fmax.reduce(self.sizes * e / b, initial=0)) for e, b in pairs)
 
     def supremum(self) -> float:
         """The same, searching a fine grid of the target's doses where there is no closed form."""

@@ -36,14 +36,17 @@ def test_a_fit_is_finite_at_the_smallest_epsilon_and_not_far_below(scenario, met
         assert fit.informative == judged.supported == finite
 
 
-def test_a_hole_that_a_fit_refuses_is_reported_and_located():
+def test_a_hole_that_a_fit_leaves_out_is_reported_and_located():
     log = WORLDS["5% unsupported, known"].log(stream("hole", 0))
     options = {"behavior": Discrete({1: "one", 0: "1 - one"}), "epsilon": 0.03}
-    with pytest.raises(OverlapError) as refusal:
+    with pytest.warns(PacoppWarning) as warned:
         pacopp("r ~ s | a", log, 1, **options)
     found = overlap("~ s | a", log, 1, **options)
-    assert not found.supported
-    assert found.problems == (str(refusal.value),)
+    assert found.supported
+    assert found.problems == (str(warned[0].message),)
+    with pytest.raises(OverlapError) as refusal:
+        pacopp("r ~ 1 | a", log, 1, **options)
+    assert overlap("~ 1 | a", log, 1, **options).problems == (str(refusal.value),)
     assert found.untried == pytest.approx((log["s"] < -1.8).mean())
     assert found.regions.iloc[0].tolist() == ["one <= 0.25", (log["s"] < -1.8).sum(), 0, 1]
     assert "most of all where" in " ".join(str(found).split())
@@ -51,9 +54,9 @@ def test_a_hole_that_a_fit_refuses_is_reported_and_located():
 
 def test_the_smallest_epsilon_allows_for_a_hole_that_logged_chances_hide():
     log = WORLDS["5% unsupported, Logged"].log(stream("hole", 0))
-    reach = overlap("~ s | a", log, 1, behavior=Logged("p"), epsilon=0.02).smallest_epsilon
+    reach = overlap("~ 1 | a", log, 1, behavior=Logged("p"), epsilon=0.02).smallest_epsilon
     assert reach > 0.05
-    assert pacopp("r ~ s | a", log, 1, behavior=Logged("p"), epsilon=reach).informative
+    assert pacopp("r ~ 1 | a", log, 1, behavior=Logged("p"), epsilon=reach).informative
 
 
 def test_an_action_never_logged_is_reported():

@@ -96,22 +96,17 @@ def test_intervals_cover_at_their_level(world):
     assert hits.min() >= stats.binom.ppf(0.001, 80, 0.95)
 
 
-@pytest.mark.parametrize(
-    "world",
-    [
-        "weights to 400, known",
-        "12 clusters",
-        "lognormal, log sd 2",
-        "5% unsupported, known",
-        "5% unsupported, Logged",
-        "5% unsupported, fitted",
-    ],
-)
+@pytest.mark.parametrize("behavior", ["known", "Logged", "fitted"])
+def test_an_interval_holds_among_the_cases_outside_a_hole(behavior):
+    found = np.array([covered(f"5% unsupported, {behavior}", seed) for seed in range(12)])
+    assert (np.nansum(found, axis=0) >= 9).all()
+
+
+@pytest.mark.parametrize("world", ["weights to 400, known", "12 clusters", "lognormal, log sd 2"])
 def test_an_interval_that_would_undercover_is_withheld(world):
     found = np.array([covered(world, seed) for seed in range(8)])
     # The decision reads the log's effective size, so an odd log may pass.
     assert np.isfinite(found[:, :3]).any(axis=1).sum() <= 1
-    assert "unsupported" not in world or found[:, 3].sum() >= 7
 
 
 def test_a_flexible_behaviour_model_gets_only_the_bound():

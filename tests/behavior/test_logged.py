@@ -109,16 +109,19 @@ def with_hole(size, beyond):
     return log
 
 
-def test_a_hole_is_refused_by_its_place():
-    with pytest.raises(OverlapError, match=r"weights average 0 where .*s"):
-        fit(with_hole(2000, 1).data, 2)
+def test_a_hole_is_left_out_by_its_place():
+    with pytest.warns(PacoppWarning, match=r"cannot speak for 1\d.* where s > (0\.9|1)"):
+        assert fit(with_hole(2000, 1).data, 2).informative
 
 
-def test_a_small_hole_is_paid_for_and_a_large_one_refused():
+def test_a_small_hole_that_no_context_describes_is_paid_for_and_a_large_one_refused():
+    def blind(log):
+        return pacopp("r ~ 1 | a", log.data, 2, behavior=Logged("propensity"))
+
     log = with_hole(60_000, 1.645)
-    assert log.miscoverage(fit(log.data, 2)) < 0.06
+    assert log.miscoverage(blind(log)) < 0.1
     with pytest.raises(OverlapError, match=r"weights average 0\.[67]"):
-        fit(with_hole(60_000, 0.5).data, 2)
+        blind(with_hole(60_000, 0.5))
 
 
 @pytest.mark.parametrize(

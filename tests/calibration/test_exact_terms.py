@@ -277,3 +277,17 @@ def test_the_grid_lowers_no_term_and_raises_none_above_the_bound(fit, round_term
         assert_keeps_the_promise(rounded, world.chances, world.miscoverage)
         for threshold in THRESHOLDS:
             assert (rounded.terms(threshold) >= exact.terms(threshold) - 1e-12).all()
+
+
+def test_a_population_scales_the_terms_mean_and_keeps_its_sign(fit):
+    for world, rng in worlds(fit):
+        size = rng.uniform(0.05, 8)
+        ratios = world.ratios().among(np.full(len(world.rows), size))
+        for cap in any_caps(ratios, rng):
+            evidence = world.scored(ratios, replace(cap, most_excess=size)).evidence(EPSILON)
+            for threshold in THRESHOLDS:
+                terms = evidence.terms(threshold)
+                assert (
+                    world.chances @ terms >= size * (world.miscoverage(threshold) - EPSILON) - 1e-9
+                )
+                assert terms.max() <= evidence.bound + 1e-9

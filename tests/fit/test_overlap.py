@@ -11,10 +11,12 @@ from pacopp_stats import (
     Logged,
     OverlapError,
     PacoppError,
+    PacoppWarning,
     Rule,
     Shift,
     StatusQuo,
     Strata,
+    Uniform,
     Where,
     pacopp,
 )
@@ -29,20 +31,21 @@ def log(cohort):
 @pytest.mark.parametrize("behavior", [None, "age", Where("age < 60", "drug", "none")], ids=str)
 def test_a_context_that_decides_the_action_is_named_with_its_cut(log, behavior, method):
     log["a"] = np.where(log["age"] < 60, "drug", "none")
-    with pytest.raises(OverlapError, match=r"'drug' where age > (59|60)"):
+    told = pytest.warns if method == "weighted" else pytest.raises
+    with told((OverlapError, PacoppWarning)[method == "weighted"], match=r"where age > (59|60)"):
         pacopp("r ~ s + age | a", log, "drug", behavior=behavior, method=method)
 
 
 def test_an_action_withheld_beyond_a_cut_is_named_and_the_remedy_works(log):
     log.loc[log["age"] >= 60, "a"] = "none"
     with pytest.raises(OverlapError, match=r"'drug' where age > (59|60).*Where\(condition, Stat"):
-        pacopp("r ~ s + age | a", log, "drug")
+        pacopp("r ~ s | a", log, "drug", behavior=Where("age < 60", Uniform(), "none"))
     assert pacopp("r ~ s + age | a", log, Where("age >= 60", StatusQuo(), "drug")).informative
 
 
 def test_an_action_withheld_at_one_level_is_named(log):
     log.loc[log["site"] == "west", "a"] = "none"
-    with pytest.raises(OverlapError, match=r"'drug' where site .*'west'"):
+    with pytest.warns(PacoppWarning, match=r"where site is 'west'"):
         pacopp("r ~ s + site | a", log, "drug")
 
 
@@ -82,7 +85,7 @@ def test_a_logged_target_is_refused_where_the_log_lacks_its_action(trial, behavi
     trial.loc[trial["site"] == "west", "a"] = 0
     trial["wanted"] = np.where(trial["a"], 0.9, 0.1)
     with pytest.raises(OverlapError, match="'west'"):
-        pacopp("r ~ s + site | a", trial, Logged("wanted"), behavior=behavior)
+        pacopp("r ~ s | a", trial, Logged("wanted"), behavior=behavior)
 
 
 def test_a_shift_past_a_bounded_dose_is_refused(cohort):

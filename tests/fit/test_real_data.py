@@ -45,7 +45,7 @@ def test_rand_gives_ceilings_on_visits_that_rise_with_illness(rand):
 
 def test_rand_names_the_patients_who_never_had_the_dearest_plan(rand):
     assert 95 not in rand.query("12.5 < conditions < 13.75")["coinsurance"].to_numpy()
-    with pytest.raises(OverlapError, match=r"95 where 12\.\d < conditions <= 13\.\d"):
+    with pytest.warns(PacoppWarning, match=r"where 12\.\d < conditions <= 13\.\d"):
         pacopp("visits ~ conditions | coinsurance", rand, 95, epsilon=0.05)
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from pacopp_stats import DataError, Logged, PacoppError, PacoppWarning, StatusQuo, Uniform, pacopp
+from pacopp_stats import DataError, Logged, PacoppWarning, StatusQuo, Uniform, pacopp
 
 TIED = {
     "binary": lambda s: stats.bernoulli(special.expit(2 * s)),
@@ -101,7 +101,7 @@ def test_a_reward_that_is_never_recorded_is_refused(trial):
 @pytest.mark.parametrize("behavior", [None, Uniform(), Logged("p")], ids=str)
 def test_a_region_with_no_recorded_reward_is_named(trial, behavior):
     trial.loc[trial["site"] == "west", "r"] = np.nan
-    with pytest.raises(PacoppError, match="'west'"):
+    with pytest.warns(PacoppWarning, match="cannot speak for 3.* where site is 'west'"):
         pacopp("r ~ s + site | a", trial.assign(p=0.5), 1, behavior=behavior)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pacopp_stats import pacopp
+from pacopp_stats import PacoppWarning, pacopp
 from pacopp_stats.behavior.selection.network import DipNetwork
 from pacopp_stats.behavior.selection.probe import Event, Probe
 from pacopp_stats.data.covariates import Covariate
@@ -44,10 +44,12 @@ def test_a_right_model_is_seldom_suspected():
     ],
     ids=["half-space", "wedge", "ellipse", "slab"],
 )
-def test_a_hole_off_the_axes_is_counted_as_missed(score):
+def test_a_hole_off_the_axes_is_left_out(score):
     rng = np.random.default_rng(1)
     s = rng.normal(size=(4, 10_000))
     barred = score(s) > np.quantile(score(s), 0.92)
     log = dict(zip("uvwx", s, strict=True)) | {"a": (rng.random(10_000) < 0.5) & ~barred}
-    fit = pacopp("r ~ . | a", log | {"r": rng.normal(size=10_000)}, True, epsilon=0.2)
-    assert fit.calibration["excess"].item() == pytest.approx(0.08, abs=0.015)
+    with pytest.warns(PacoppWarning, match="cannot speak for"):
+        fit = pacopp("r ~ . | a", log | {"r": rng.normal(size=10_000)}, True, epsilon=0.2)
+    assert fit.supports()[barred].mean() < 0.1
+    assert 1 - fit.supports().mean() == pytest.approx(0.09, abs=0.02)

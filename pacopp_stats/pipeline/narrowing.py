@@ -1,0 +1,245 @@
+"""Leaving out the regions that the log cannot speak for.
+
+Any region keeps the promise if it is chosen before the calibration rows are seen. So where the
+chances are stated, only training rows are read. A fitted model has read every row's action already,
+and then its regions may too. No reward is ever read.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.behavior.selection.outlining import outline
+from pacopp_stats.calibration.terms import Scored
+from pacopp_stats.checks.positivity import too_many_terms
+from pacopp_stats.common.arrays import BoolArray, FloatArray, thinned
+from pacopp_stats.common.findings import announce_refusal
+from pacopp_stats.common.rounding import percent
+from pacopp_stats.data.columns import as_covariate
+from pacopp_stats.errors import OverlapError
+from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.pipeline.prepare import prepare
+from pacopp_stats.pipeline.shortfall import units_estimated
+from pacopp_stats.pipeline.weigh import weigh
+from pacopp_stats.policies import Policy
+from pacopp_stats.prediction.domain import Domain
+from pacopp_stats.prediction.regions import Outline
+from pacopp_stats.study.log import PreparedLog, Request
+from pacopp_stats.study.population import Supported
+from pacopp_stats.weights.caps import Cap, cap_weights
+from pacopp_stats.weights.ratios import Ratios
+
+# How a log is made ready again, for a narrower domain and on the same split.
+Again: TypeAlias = Callable[[Request], PreparedLog]
+# With less than this share of the population left, the answer is to another question.
+LEAST_SHARE = 0.1
+# Up to the first weight a case is never thin, and beyond the last it is in a hole.
+_CAPS = np.geomspace(1, 10_000, 41)
+_THIN = 10.0
+# The shares of that weight that are tried in turn. Fewer thin rows than these may be noise.
+_TIGHTNESS, _FEWEST_THIN = (1, 1, 0.6, 0.4), 30
+# A fitted model's hole is left out from this share of epsilon, and so many missing followers.
+_FITTED_HOLE, _FEWEST_MISSING = 0.1, 7
+_GLANCED_ROWS, _READ_ROWS = 4_000, 20_000
+# Leaving a case of either kind outside a region is so many times worse than taking in another.
+_HOLE_MISSED, _THIN_MISSED = 5.0, 1.5
+
+
+def narrowed(
+    log: PreparedLog, asked: Policy, again: Again | None = None, compared: int = 1
+) -> tuple[PreparedLog, Weighting]:
+    """The log without its holes, and without its thin places if they would cost every limit."""
+    weighting, options = weigh(log, asked), log.options
+    wanted = isinstance(options.population, Supported)
+    if not (wanted or options.method.narrows):
+        return log, weighting
+    again, level = again or _on_same_split(log), options.delta / compared
+    found: tuple[PreparedLog, Weighting] | None
+    for find in _frame_needs, _action_needs:
+        needs = find(log, weighting)
+        # A model that is fitted again may show more of a hole than the first did.
+        for step in ("thin", "hole") if wanted else ("hole", "hole", "thin"):
+            if needs is None:
+                break
+            if step == "hole":
+                domain = _left_out(log, weighting, needs, needs.hole, _HOLE_MISSED)
+                if not domain or domain.share < LEAST_SHARE:
+                    continue
+                trial = again(replace(log.request, domain=domain))
+                found = trial, weigh(trial, asked)
+            elif not (found := _without_thin(log, weighting, needs, find, again, level)):
+                continue
+            log, weighting = found
+            needs = find(log, weighting)
+    return log, weighting
+
+
+def _without_thin(
+    log: PreparedLog,
+    weighting: Weighting,
+    needs: "_Needs",
+    find: "_Finder",
+    again: Again,
+    delta: float,
+) -> tuple[PreparedLog, Weighting] | None:
+    """The log less its thin cases; or less ever more, until it could give finite limits."""
+    wanted, thin = isinstance(log.options.population, Supported), needs.thin(1)
+    slight = needs.share(thin) < log.options.epsilon / 2 or thin.mean() * needs.size < _FEWEST_THIN
+    before = 0 if wanted or slight else _hopeless(log, weighting, delta)
+    for turn, tightness in enumerate(_TIGHTNESS[: 1 if wanted else None if before else 0]):
+        if not (domain := _left_out(log, weighting, needs, needs.thin(tightness), _THIN_MISSED)):
+            continue
+        if domain.share < LEAST_SHARE and turn:
+            break
+        if domain.share < LEAST_SHARE:
+            raise OverlapError(
+                f"the log can speak for only {percent(domain.share)} of cases under this policy: "
+                f"it has too few that followed it where {domain.regions}. Choose a policy nearer "
+                "to the log, or name the cases that you mean with population=."
+            )
+        log = again(replace(log.request, domain=domain))
+        weighting = weigh(log, weighting.asked)
+        # Too few rows are no reason to speak for fewer cases.
+        if wanted or _hopeless(log, weighting, delta) < before:
+            return log, weighting
+        if (left := find(log, weighting)) is None:
+            break
+        needs = left
+    return None
+
+
+def together(log: PreparedLog, domains: Sequence[Domain]) -> Domain:
+    """What is left of the log's domain once all of these have left out their regions."""
+    regions = {region.parts: region for each in domains for region in each.left_out}
+    return _with_share(log, replace(log.request.domain, left_out=tuple(regions.values())))
+
+
+def restricted(log: PreparedLog, domain: Domain) -> PreparedLog:
+    return _on_same_split(log)(replace(log.request, domain=domain))
+
+
+def _on_same_split(log: PreparedLog) -> Again:
+    frame = log.rows.source
+    calibrating = np.zeros(len(frame), dtype=bool)
+    calibrating[log.rows.columns.position] = log.split.calibrating
+    return lambda request: prepare(request, frame, announce_refusal, calibrating)
+
+
+@dataclass(frozen=True, eq=False)
+class _Needs:
+    """Some cases, the share of the population that each is, and the weight that each would need."""
+
+    frame: pd.DataFrame
+    mass: FloatArray
+    need: FloatArray
+    hole: BoolArray
+    size: float  # how many rows they stand for
+    # A case is thin if a follower would weigh over `_THIN`, once multiplied by this.
+    boost: FloatArray | float = 1.0
+
+    def share(self, marked: BoolArray) -> float:
+        return float(self.mass @ marked / (self.mass.sum() or 1))
+
+    def thin(self, tightness: float) -> BoolArray:
+        """The cases without which the rest are worth most."""
+        order = np.argsort(self.need)
+        need, mass = self.need[order], self.mass[order]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            worth = np.nan_to_num(mass.cumsum() ** 2 / (mass**2 * need).cumsum())
+        raised = self.need / tightness
+        return (raised > need[worth.argmax()]) & (raised * self.boost > _THIN * (1 + 1e-9))
+
+
+_Finder: TypeAlias = Callable[[PreparedLog, Weighting], _Needs | None]
+
+
+def _frame_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:
+    """The cases of a population that is another frame."""
+    if (cases := log.target_cases) is None:
+        return None
+    unlike = np.isinf(cases.need)
+    hole = unlike & (unlike.mean() >= _FITTED_HOLE * log.options.epsilon)
+    return _Needs(cases.rows.frame, np.ones(len(hole)), cases.need, hole, len(hole))
+
+
+def _action_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:
+    """The log's own cases, if any may be thin."""
+    split, ratios, epsilon = log.split, weighting.per_case(log.rows), log.options.epsilon
+    bounded = not ratios.opaque and (ratios.ceiling or np.inf) <= _THIN
+    if bounded or ratios.untried or ratios.target is None or too_many_terms(log):
+        return None
+    fitted = bool(weighting.logger.basis) or ratios.estimated
+    every = split.positions(split.checked) if fitted else split.training
+    glanced = ratios.take(every[thinned(len(every), _GLANCED_ROWS)])
+    plain = weighting.ratios.population is None and not ratios.opaque
+    if plain and not _beyond(glanced, np.array([_THIN]), epsilon).any():
+        return None
+    rows = every[thinned(len(every), _READ_ROWS)]
+    some, mass = ratios.take(rows), log.by_row(weighting.ratios.sizes + np.zeros(len(ratios)))[rows]
+    need = np.append(_CAPS, np.inf)[_beyond(some, _CAPS, epsilon).sum(axis=0)]
+    # A stated chance is a hole only if it is 0, but a fitted one seldom is.
+    hole = np.isinf(need) if fitted else some.excess([1e300])[0] > epsilon
+    if ratios.opaque:
+        # Where an action is barred, the others' propensities leave no room for it.
+        (weights,) = cap_weights(some, [Cap(5 * max(float(np.quantile(some.weight, 0.99)), 1))])
+        hole = (some.weight == 0) & (weights.excess > 1 - epsilon)
+    # A survey's heavy rows are no sign of poor overlap.
+    boost = 1.0 if log.options.weights is not None else np.maximum(mass, 1)
+    needs = _Needs(
+        log.rows.frame.take(rows), mass, np.where(hole, np.inf, need), hole, len(ratios), boost
+    )
+    followers = hole.mean() * len(every) * np.mean(some.weight > 0)
+    slight = needs.share(hole) < _FITTED_HOLE * epsilon or followers < _FEWEST_MISSING
+    return replace(needs, hole=hole & False) if slight and (fitted or ratios.opaque) else needs
+
+
+def _beyond(ratios: Ratios, caps: FloatArray, epsilon: float) -> BoolArray:
+    """For each cap and row, whether it cuts off more of the target than may be missed."""
+    return ratios.excess(caps.tolist()) > epsilon
+
+
+def _left_out(
+    log: PreparedLog, weighting: Weighting, needs: _Needs, marked: BoolArray, missed: float
+) -> Domain | None:
+    """The domain without the marked cases, if the formula's contexts can describe them."""
+    if not needs.share(marked):
+        return None
+    if not log.request.domain.narrows and any(weighting.asked.findings(log.rows)):
+        return None  # A slip in the policy is named, and not answered around.
+    names = dict.fromkeys([*log.features.in_formula, *log.split.grouping.columns])
+    contexts = tuple(as_covariate(name, needs.frame[name]) for name in names)
+    if not (parts := outline(contexts, marked, missed)):
+        return None
+    words = ", or where ".join(part.words(contexts) for part in parts)
+    region, domain = Outline(log.reader.schema.select(names), parts, words), log.request.domain
+    return _with_share(log, replace(domain, left_out=(*domain.left_out, region)))
+
+
+def _with_share(log: PreparedLog, domain: Domain) -> Domain:
+    """The domain, with the share of the population that it keeps."""
+    rows, mass = log.members()
+    excluded = domain.excludes(rows.source)
+    kept = 1.0 if excluded is None else np.average(~excluded[rows.columns.position], weights=mass)
+    return replace(domain, share=log.request.domain.share * float(kept))
+
+
+def _hopeless(log: PreparedLog, weighting: Weighting, delta: float) -> int:
+    """In how many groups the limits are set to be infinite, even if no reward is missed."""
+    split, options, count = log.split, log.options, 0
+    level = delta / len(split.grouping)
+    groups = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
+    for cap, (training, calibration) in zip(weighting.caps, groups, strict=True):
+        size = split.sampling.take(calibration).count(len(calibration)) * log.stands_for
+        read = bool(weighting.logger.basis) and not log.partitioned
+        rows = calibration if read else training
+        ratios, units = weighting.ratios.take(rows), split.sampling.take(rows)
+        scores = np.where(np.isnan(log.rows.reward[rows]), np.inf, 0)
+        scored = Scored(rows, scores, cap_weights(ratios, [cap])[0], units)
+        if read:
+            count += scored.evidence(options.epsilon).p_value(0) > level
+        else:
+            count += units_estimated(scored, ratios, options, level) > size
+    return count

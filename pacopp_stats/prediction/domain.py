@@ -1,0 +1,113 @@
+"""Which cases a fit speaks for: those that meet a condition, less any regions left out."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacopp_stats.common.arrays import BoolArray
+from pacopp_stats.common.findings import Caution
+from pacopp_stats.data.columns import Schema
+from pacopp_stats.data.rows import Rows
+from pacopp_stats.errors import DataError, PacoppError, PolicyError, counted
+from pacopp_stats.policies.expressions import is_arithmetic
+from pacopp_stats.policies.values import Value, describe, require, truths
+from pacopp_stats.prediction.regions import Outline
+
+
+@contextmanager
+def reading(option: str) -> Iterator[None]:
+    """An option's value is worked out as a policy's is, but its faults are the option's own."""
+    try:
+        yield
+    except PolicyError as error:
+        message = str(error).replace("gives no distribution over actions", "has no value")
+        raise DataError(message.replace("the policy", option)) from error
+
+
+def meets(condition: Value, rows: Rows) -> BoolArray:
+    with reading("population"):
+        result, role = truths(condition, rows), f"population ({describe(condition)})"
+        require((result == 0) | (result == 1), result, role, "true or false", rows)
+    return np.broadcast_to(result == 1, len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """A condition on what is known of a case before its action."""
+
+    condition: Value
+    schema: Schema
+    hidden: tuple[str, ...] = ()
+
+    def fails(self, frame: pd.DataFrame) -> BoolArray:
+        """Cases that do not say whether they meet it are taken at the user's word."""
+        failing = np.zeros(len(frame), dtype=bool)
+        if all(name in frame for name in self.schema.kinds):
+            columns = self.schema.read(frame)
+            if len(columns.position):
+                rows = Rows.undecided(frame, columns, self.hidden)
+                failing[columns.position] = ~meets(self.condition, rows)
+        return failing
+
+    @property
+    def portable(self) -> bool:
+        names, text = self.schema.kinds, self.condition
+        return isinstance(text, str) and (text in names or is_arithmetic(text, names))
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """`share` is the part of the population asked for that the regions leave."""
+
+    criterion: Criterion | None = None
+    left_out: tuple[Outline, ...] = ()
+    share: float = 1.0
+
+    @property
+    def narrows(self) -> bool:
+        return bool(self.criterion or self.left_out)
+
+    @property
+    def regions(self) -> str:
+        return ", or where ".join(region.words for region in self.left_out)
+
+    def excludes(self, frame: pd.DataFrame) -> BoolArray | None:
+        """The rows that it does not speak for; None if it speaks for any."""
+        found = [self.criterion.fails(frame)] if self.criterion else []
+        found += [region.holds(frame) for region in self.left_out]
+        return np.logical_or.reduce(found) if found else None
+
+    def caution(self, count: int) -> Caution:
+        reasons = [f"that fail {describe(self.criterion.condition)}"] if self.criterion else []
+        reasons += [f"where {self.regions}"] if self.left_out else []
+        return Caution(
+            f"the fit does not speak for cases {', or '.join(reasons)}, so the limits are the "
+            f"whole reward range in {counted(count, 'row')}. supports() says which."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        condition = None
+        if criterion := self.criterion:
+            if not criterion.portable:
+                raise PacoppError(
+                    f"the population ({describe(criterion.condition)}) cannot be saved, since "
+                    "loading it would have to run code. Write it with columns, constants, "
+                    "arithmetic and comparisons, or add it to the data as a column; or use pickle."
+                )
+            condition = {"text": criterion.condition, "columns": criterion.schema.to_json()}
+        regions = [region.to_json() for region in self.left_out]
+        return {"condition": condition, "left_out": regions, "share": self.share}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Domain":
+        criterion = None
+        if (condition := saved["condition"]) is not None:
+            criterion = Criterion(condition["text"], Schema.from_json(condition["columns"]))
+            if not criterion.portable:
+                raise ValueError("its population is more than arithmetic on columns")
+        regions = tuple(map(Outline.from_json, saved["left_out"]))
+        return cls(criterion, regions, float(saved["share"]))
