@@ -10,8 +10,9 @@ from pacopp_stats.common.findings import announce
 from pacopp_stats.data.frames import as_frame, is_partitioned
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.pipeline.conclude import conclude
+from pacopp_stats.pipeline.learning import learnt
 from pacopp_stats.pipeline.narrowing import narrowed
-from pacopp_stats.pipeline.prepare import learnt, prepare
+from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.train import train
 from pacopp_stats.pipeline.vet import review, vet_target

@@ -1,5 +1,6 @@
 """Questions that come before and after a fit: plan it, compare it, and stress it."""
 
+from pacopp_stats.analyses.best import Best
 from pacopp_stats.analyses.compare import Comparison, compare
 from pacopp_stats.analyses.overlap import Overlap, overlap
 from pacopp_stats.analyses.policy_value import PolicyValue, policy_value
@@ -9,6 +10,7 @@ from pacopp_stats.analyses.sensitivity import Sensitivity, sensitivity
 from pacopp_stats.analyses.stability import Stability, stability
 
 __all__ = [
+    "Best",
     "Comparison",
     "Overlap",
     "PolicyValue",

@@ -1,21 +1,18 @@
-"""The rows that a mean is taken over, and bounds on a mean that hold at any sample size."""
+"""The rows that a mean is taken over, and what it rests on."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pacopp_stats.calibration.gaffke import mean_lower_bound, ratio_lower_bound
-from pacopp_stats.common.arrays import BoolArray, FloatArray, members
+from pacopp_stats.common.arrays import BoolArray, FloatArray
 from pacopp_stats.data.labels import find_label
 from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import PacoppError
 from pacopp_stats.pipeline.records import Fit
-from pacopp_stats.pipeline.weigh import choose_caps
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.study.log import PreparedLog
-from pacopp_stats.weights.ratios import Ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +55,6 @@ class Cases:
     def _chosen_units(self) -> Sampling:
         return self.sampling.take(np.flatnonzero(self.chosen))
 
-    def lower_bound(self, values: FloatArray, alpha: float, ratios: Ratios) -> float:
-        """Gaffke's bound on the population's mean, from weighted values that are never negative."""
-        means = self.unit_means(values)
-        if ratios.members is not None and means.any():
-            sizes = ratios.members + (0 if ratios.unreached is None else ratios.unreached)
-            everyone = replace(self, chosen=np.ones_like(self.chosen))
-            sizes, most = self.unit_means(sizes), everyone.unit_means(sizes).max()
-            return ratio_lower_bound(means, sizes, most, alpha, means.sum() / (sizes.sum() or most))
-        positive = means[means > 0]
-        counts = np.append(np.ones(len(positive)), len(means) - len(positive))
-        return mean_lower_bound(np.append(positive, 0.0), alpha, counts)
-
 
 def held_out(fit: Fit, cases: Cases) -> Cases:
     """Those of the cases that neither the target nor a flexible logger may have seen."""
@@ -84,19 +69,6 @@ def held_out(fit: Fit, cases: Cases) -> Cases:
 def without_strays(fit: Fit, cases: Cases) -> Cases:
     """The cases that an estimate can use: one stray weight would otherwise be all of it."""
     return held_out(fit, cases).among(~fit.weighting.strays)
-
-
-def credit(fit: Fit) -> FloatArray:
-    """The part of each recorded row's weight that can be believed: all of it, within reason.
-
-    A bound from below stays valid under any smaller weight, and one overstated weight breaks it.
-    """
-    log, ratios = fit.log, fit.weighting.ratios
-    caps = choose_caps(log, ratios) if fit.options.method.rejects else fit.weighting.caps
-    found = np.empty(len(ratios))
-    for cap, rows in zip(caps, members(log.split.group, len(caps)), strict=True):
-        found[rows] = cap.credit(ratios.take(rows))
-    return np.where(np.isnan(log.rows.reward), 0, ratios.for_outcome(found))
 
 
 def grounds(fit: Fit) -> tuple[tuple[str, str], ...]:

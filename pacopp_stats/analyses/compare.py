@@ -8,39 +8,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.analyses.best import Best, choose_best
 from pacopp_stats.analyses.cases import Cases
 from pacopp_stats.analyses.effects import effect_fields, effects
 from pacopp_stats.analyses.means import ESTIMATORS, estimate_means
 from pacopp_stats.analyses.shared import (
     NO_LIMITS,
+    checked_fit,
     checked_frame,
     checked_options,
-    draw_ranges,
     fitted,
     limits_record,
     progress,
 )
 from pacopp_stats.checks.outcomes import OutcomeRegression
+from pacopp_stats.common.arguments import checked_flag
 from pacopp_stats.common.findings import Caution, Findings, Refusal, announce, announce_refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.frames import as_frame
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.diagnostics.guarantee import guarantee, promise
-from pacopp_stats.errors import OverlapError, PacoppError, PolicyError, listing, suggestion
+from pacopp_stats.errors import (
+    OverlapError,
+    PacoppError,
+    PolicyError,
+    checked_share,
+    listing,
+    suggestion,
+)
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.choice import Side
-from pacopp_stats.pipeline.narrowing import LEAST_SHARE, narrowed, restricted, together
-from pacopp_stats.pipeline.prepare import learn, prepare
+from pacopp_stats.pipeline.learning import learn
+from pacopp_stats.pipeline.narrowing import narrowed, restricted, together
+from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.vet import left_out, vet_target
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy, StatusQuo, as_policy
+from pacopp_stats.prediction.domain import LEAST_SHARE
 from pacopp_stats.reporting.canvas import Axes, plain
+from pacopp_stats.reporting.files import PathLike, write_atomically
+from pacopp_stats.reporting.ranges import draw_limits
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
+from pacopp_stats.reporting.report import comparison_report
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.study.log import PreparedLog, Request
 from pacopp_stats.study.reader import check_gaps
@@ -64,6 +78,7 @@ class Comparison(Printable):
     _notes: tuple[str, ...]
     _side: Side
     _reward: str
+    _given: Mapping[Hashable, Any]
 
     def predict(self, data: Any = None) -> pd.DataFrame:
         """Each fit's `lower` and `upper` limits, stacked under an outer index level `policy`."""
@@ -88,11 +103,56 @@ class Comparison(Printable):
         DataFrame
             `lower` and `upper`, indexed as by `predict`, without the reference.
         """
-        fits = self._against(reference)
+        self._require(reference)
+        fits = {name: fit for name, fit in self.fits.items() if name != reference}
         return effects(fits, self.fits[reference], None if data is None else as_frame(data))
 
-    def _against(self, reference: Hashable) -> dict[Hashable, PacoppResult]:
-        if len(self.fits) < 2:
+    def best(self, reference: Hashable, *, minimize: bool = False, level: float = 0.95) -> Best:
+        """The policy to adopt: `reference`, unless another's mean is better beyond doubt.
+
+        However many candidates are no better, one is adopted in at most ``1 - level`` of logs. Of
+        those that are clearly better, the one with the best estimate wins.
+
+        Parameters
+        ----------
+        reference : name
+            The policy in use.
+        minimize : bool
+            Whether a lower mean reward is better.
+        level : float
+            The confidence with which all the differences' intervals hold at once.
+        """
+        self._require(reference, least=1)
+        fits = {name: checked_fit(fit, "best") for name, fit in self.fits.items()}
+        minimize, level = checked_flag("minimize", minimize), checked_share("level", level)
+        return choose_best(fits, reference, minimize, level, self._unfitted)
+
+    def report(self, path: PathLike, include: Any = ()) -> None:
+        """Write one offline HTML file, as a fit's `report` does.
+
+        Parameters
+        ----------
+        path
+            The file, which is replaced if it exists.
+        include
+            Analyses to add with their plots, such as ``[comparison.best("now")]``.
+        """
+        self._require(next(iter(self.fits), None), least=1)
+        fits = {name: fit._fit for name, fit in self.fits.items()}
+        write_atomically(path, comparison_report(self, fits, self._given, include))
+
+    @property
+    def _methods(self) -> str:
+        return f"We also compared {len(self._table):,} policies on one split, sharing δ among them."
+
+    @property
+    def _unfitted(self) -> str:
+        return f"Left out, as the comparison has no fit: {listing(self.problems)}." * bool(
+            self.problems
+        )
+
+    def _require(self, reference: Hashable, least: int = 2) -> None:
+        if len(self.fits) < least:
             raise PacoppError(
                 f"the log supports only {listing(self.fits) or 'none'} of the policies, so there "
                 "is nothing to compare. The comparison's summary says why."
@@ -102,7 +162,6 @@ class Comparison(Printable):
                 f"reference={reference!r} has no fit in this comparison. Choose from "
                 f"{listing(self.fits)}.{suggestion(reference, self.fits)}"
             )
-        return {name: fit for name, fit in self.fits.items() if name != reference}
 
     def tidy(self) -> pd.DataFrame:
         """A row per `policy`: its median limits and width, doubly robust `mean`, or `problem`."""
@@ -123,7 +182,7 @@ class Comparison(Printable):
             fullest = max(promises, key=lambda each: len(each.conditions))
             first = next(iter(self.fits.values()))._fit
             jointly = " It holds for all the policies at once." * (fullest.kind != "average")
-            means = "Doubly robust. policy_value() gives intervals, and paired differences."
+            means = "Doubly robust. policy_value() gives intervals, and best() says which to adopt."
             fields = (
                 *audience_fields(first),
                 ("Promise", promise(first, named=False) + jointly),
@@ -141,8 +200,8 @@ class Comparison(Printable):
             f"{name}" if np.isnan(worth) else f"{name}\n(worth {worth:,.0f})"
             for name, worth in zip(table["policy"], table["effective_size"], strict=True)
         ]
-        ax = draw_ranges(ax, labels, table[["lower", "upper"]], table["mean"])
-        ax.set(xlabel=plain(self._reward), title="Typical limits, and the mean (dot)")
+        ax = draw_limits(ax, labels, table[["lower", "upper"]], table["mean"])
+        ax.set(xlabel=plain(self._reward), title="Typical limits for one case")
         return ax
 
 
@@ -215,6 +274,7 @@ def compare(
         tuple(notes),
         checked.side,
         log.reader.reward_name,
+        dict(policies),
     )
 
 

@@ -12,7 +12,7 @@ Boos (2002).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -157,6 +157,11 @@ def _doubt(fit: Fit, worth: float, unseen: float) -> str:
         size, offer = counted(round(worth), words.unit), words.otherwise.removesuffix(".")
         return f"the log is worth only {size} for this policy{offer and '.' + offer}"
     if unseen * math.sqrt(worth) > _MOST_UNSEEN:
+        if log.target_cases is not None:
+            return (
+                f"{percent(unseen)} of the population has too few like cases in the log that "
+                "followed the policy. Leave its most unlike cases out of the frame to get one"
+            )
         return f"{percent(unseen)} of the policy goes to actions that the log seldom or never tried"
     if any(check_low_mean(log, weighting.plain, everywhere=weighting.plain.opaque)):
         return "the weights average below 1, so the logger never did some of what the policy does"
@@ -231,3 +236,27 @@ def _correction(
     jacobian = sum(stacked(residuals, b) @ stacked(scores, b).T for b in blocks(size, width))
     pull = np.hstack(slopes) @ np.linalg.pinv(jacobian, 1e-10)
     return np.hstack([pull @ stacked(residuals, block) for block in blocks(size, width)])
+
+
+def estimate_all(
+    fits: Mapping[Hashable, Fit], group: object, *, paired: bool
+) -> tuple[Fit, Cases, dict[Hashable, Means]]:
+    """The means of fits on one log, the rows that they are over, and a fit to speak for all."""
+    # The status quo assumes nothing of the actions, so any other policy speaks for the rest.
+    first = max(fits.values(), key=lambda each: bool(each.accounts[0].assumptions))
+    log = first.log
+    cases, model = Cases.of(log, group), OutcomeRegression.fit(log.rows, log.halves)
+    if paired and any(each.weighting.logger.traits.flexible for each in fits.values()):
+        cases = cases.among(log.split.calibrating)
+    return first, cases, {name: estimate_means(each, cases, model) for name, each in fits.items()}
+
+
+def withheld(means: Mapping[Hashable, Means], fit: Fit, *, named: bool) -> Iterator[str]:
+    """Why any interval is withheld, and what could be asked instead."""
+    doubts = {name: each.doubt for name, each in means.items() if each.doubt}
+    for name, doubt in doubts.items() if named else [*doubts.items()][:1]:
+        yield f"No approximate interval{f' for {name!r}' * named}: {doubt}."
+    if any(each.thin for each in means.values()) and fit.options.population is None:
+        yield "For the cases that have good overlap, fit with population=Supported()."
+    if doubts and not np.isfinite(fit.options.reward_range).all():
+        yield "Fit with both ends of reward_range for bounds that hold even so."

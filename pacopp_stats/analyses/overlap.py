@@ -24,8 +24,9 @@ from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.band import Band
 from pacopp_stats.pipeline.conclude import Counts, calibrate_group, group_sums, score_groups
+from pacopp_stats.pipeline.learning import learnt
 from pacopp_stats.pipeline.narrowing import narrowed
-from pacopp_stats.pipeline.prepare import learnt, prepare
+from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import ScoredGroup, Scorer
 from pacopp_stats.pipeline.shortfall import smallest_epsilon
 from pacopp_stats.pipeline.trace import trace
@@ -83,6 +84,11 @@ class Overlap(Printable):
     def tidy(self) -> pd.DataFrame:
         """A row per group: its calibration rows as `fit.calibration` has them, and the verdict."""
         return self._groups.copy()
+
+    _methods = (
+        "Overlap was judged without reading any outcome, by the weights' effective size within "
+        "each level or tenth of each context."
+    )
 
     def summary(self) -> Document:
         """The verdict, the thinnest regions and the least balanced contexts."""
@@ -175,31 +181,31 @@ def overlap(
         refusal = hole_message(log, hole) if hole.mass >= checked.epsilon else ""
     supported, least = not (refusal or shortfalls), float(groups["smallest_epsilon"].max())
     groups["supported"] = (reasons == "") & (not refusal)
-    whom, cautions = spoken_for(log), [each.message for each in left_out(log)]
-    lent, excess = len(weighting.lent), _excess(groups, weighting.ratios)
-    if log is not whole:
-        # The verdict is for the cases that a fit would keep, but the tables show all of them.
-        log, weighting, lent = whole, weigh(whole, target), 0
-        hole = locate_violation(log, weighting.plain)
     totals = total_log(
         log,
         weighting.plain,
         weighting.ratios.weight,
         relative=target.relative,
-        lent=lent,
+        lent=len(weighting.lent),
     )
-    weights = weight_table(log, totals)
-    table, thin = _thin_places(log, weighting.per_case(log.rows))
+    weights, everyone = (
+        weight_table(log, totals),
+        weighting if log is whole else weigh(whole, target),
+    )
+    # The verdict is for the cases that a fit would keep, but thin places are shown among all.
+    hole = locate_violation(whole, everyone.plain)
+    table, thin = _thin_places(whole, everyone.per_case(whole.rows))
+    cautions = [each.message for each in left_out(log)]
     verdict = "supports" if supported else "does not support"
     findings = {
         "Verdict": f"The log {verdict} epsilon = {checked.epsilon:g}, delta = {checked.delta:g}.",
-        "Speaks for": whom,
+        "Speaks for": spoken_for(log),
         "Within reach": f"epsilon from about {least:g}, though near that the limits are wide"
         if least < 1
         else "",
         "Effective size": f"{totals.used:,} rows are worth {weights['effective_size'][0]:,.0f}; "
         f"top weight {number(weights['top_weight'][0])}",
-        "Excess": excess,
+        "Excess": _excess(groups, weighting.ratios),
         "Thin": thin,
         "Never tried": f"{hole.where}: {percent(hole.mass)} of the policy"
         * (hole.mass >= _NEGLIGIBLE),

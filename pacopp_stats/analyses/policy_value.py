@@ -1,23 +1,25 @@
 """The mean reward under a target, and the difference between two targets' means."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.analyses.cases import Cases, credit, grounds, held_out
+from pacopp_stats.analyses.bounds import mean_bounds
+from pacopp_stats.analyses.cases import grounds
 from pacopp_stats.analyses.compare import Comparison
-from pacopp_stats.analyses.means import ESTIMATORS, Means, estimate_means
-from pacopp_stats.analyses.shared import checked_fit, draw_ranges
-from pacopp_stats.checks.outcomes import OutcomeRegression
-from pacopp_stats.common.arrays import FloatArray
+from pacopp_stats.analyses.means import ESTIMATORS, estimate_all, withheld
+from pacopp_stats.analyses.shared import checked_fit
 from pacopp_stats.common.rounding import percent
-from pacopp_stats.errors import PacoppError, checked_share, listing
+from pacopp_stats.errors import PacoppError, checked_share
 from pacopp_stats.pipeline.records import Fit
+from pacopp_stats.pipeline.weigh import weigh
+from pacopp_stats.policies import StatusQuo
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
+from pacopp_stats.reporting.ranges import draw_means
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
@@ -59,6 +61,17 @@ class PolicyValue(Printable):
         """
         return self._table.copy()
 
+    @property
+    def _methods(self) -> str:
+        paired = "" if self.reference is None else " Differences were paired row by row."
+        exact = " We also inverted Gaffke's test, for a bound that holds at any sample size."
+        return (
+            "Means were estimated by inverse probability weighting, by its self-normalised form, "
+            "and doubly robustly with a cross-fitted linear model of the outcome. Their "
+            f"{percent(self.level)} intervals are t intervals on a sandwich variance that allows "
+            f"for any fitted weights, lengthened for skewness.{paired}"
+        ) + exact * ("exact" in set(self._table["estimator"]))
+
     def summary(self) -> Document:
         """The estimates, their intervals and what those rest on."""
         table = self._table.assign(estimator=self._table["estimator"].map(_NAMES))
@@ -83,7 +96,7 @@ class PolicyValue(Printable):
         labels = table["estimator"].map(_NAMES)
         if "policy" in table:
             labels = table["policy"].astype(str) + ": " + labels
-        ax = draw_ranges(ax, labels, table[["conf_low", "conf_high"]], table["estimate"])
+        ax = draw_means(ax, labels, table[["conf_low", "conf_high"]], table["estimate"])
         if self.reference is not None:
             ax.axvline(0, color=GREY, linestyle="--", linewidth=1)
         ax.set_title(plain(self._title), wrap=True)
@@ -108,8 +121,8 @@ def policy_value(
     ----------
     fit : PacoppResult or Comparison
     reference : name, optional
-        One of a comparison's policies. Each other policy's mean is then given less this one's,
-        with intervals that pair the two row by row.
+        One of a comparison's policies, or for a single fit ``StatusQuo()``. Each other mean is
+        then given less this one's, with intervals that pair the two row by row.
     group : label, optional
         One of the fit's `by` groups. By default, all rows.
     level : float
@@ -130,29 +143,20 @@ def policy_value(
     """
     alpha, several = 1 - checked_share("level", level), isinstance(fit, Comparison)
     fits = _checked_fits(fit, reference)
-    # The status quo assumes nothing of the actions, so any other policy speaks for the rest.
-    first = max(fits.values(), key=lambda each: bool(each.accounts[0].assumptions))
-    log, reward, action = first.log, first.log.reader.reward_name, first.log.rows.action.name
-    cases, model = Cases.of(log, group), OutcomeRegression.fit(log.rows, log.halves)
-    if (
-        any(each.weighting.logger.traits.flexible for each in fits.values())
-        and reference is not None
-    ):
-        cases = cases.among(log.split.calibrating)
-    means = {name: estimate_means(each, cases, model) for name, each in fits.items()}
-    notes = list(_notes(means, first, several))
-    if isinstance(fit, Comparison) and fit.problems:
-        notes.append(f"Left out, as the comparison has no fit: {listing(fit.problems)}.")
+    first, cases, means = estimate_all(fits, group, paired=reference is not None)
+    reward, action = first.log.reader.reward_name, first.log.rows.action.name
+    notes = list(withheld(means, first, named=several))
+    notes += filter(None, [fit._unfitted] if isinstance(fit, Comparison) else [])
     base, records = None if reference is None else fits.pop(reference), []
     for name, each in fits.items():
         found = means[name] if base is None else means[name] - means[reference]
         lines = zip(ESTIMATORS, found.estimates, *found.intervals(alpha).T, strict=True)
         records += [(name, *line) for line in lines]
-        if np.isfinite(bounds := _exact(each, base, cases, alpha)).any():
+        if np.isfinite(bounds := mean_bounds(each, base, cases, alpha)).any():
             records.append((name, "exact", np.nan, *bounds))
     what = "under each policy" if several else scenario(first.weighting.policy, action)
     if base is not None:
-        what += f", minus that under {reference!r}"
+        what += f", minus that under {reference!r}" if several else ", minus that in the log"
     table = pd.DataFrame(records, columns=_COLUMNS)
     table = table if several else table.drop(columns="policy")
     title = f"Mean {reward} {what}{cases.words}"
@@ -162,43 +166,14 @@ def policy_value(
 def _checked_fits(given: Any, reference: Hashable) -> dict[Hashable, Fit]:
     if not isinstance(given, Comparison):
         fit = checked_fit(given, "policy_value")
+        if reference == StatusQuo():
+            return {None: fit, reference: replace(fit, weighting=weigh(fit.log, reference))}
         if reference is not None:
             raise PacoppError(
                 f"reference={reference!r} names one of several policies, but this is a single fit. "
-                "Pass what compare() returns."
+                "Pass what compare() returns, or give reference=StatusQuo()."
             )
         return {None: fit}
     if reference is not None or not given.fits:
-        given._against(reference)
+        given._require(reference)
     return {name: checked_fit(each, "policy_value") for name, each in given.fits.items()}
-
-
-def _notes(means: dict[Hashable, Means], fit: Fit, named: bool) -> Iterator[str]:
-    doubts = {name: each.doubt for name, each in means.items() if each.doubt}
-    for name, doubt in doubts.items():
-        yield f"No approximate interval{f' for {name!r}' * named}: {doubt}."
-    if any(each.thin for each in means.values()) and fit.options.population is None:
-        yield "For the cases that have good overlap, fit with population=Supported()."
-    if doubts and not np.isfinite(fit.options.reward_range).all():
-        yield "Fit with both ends of reward_range for bounds that hold even so."
-
-
-def _exact(fit: Fit, base: Fit | None, cases: Cases, alpha: float) -> FloatArray:
-    """Gaffke's bounds on how far the mean reward lies above its floor, and below its ceiling."""
-    (low, high), reward = fit.options.reward_range, np.nan_to_num(fit.log.rows.reward)
-    cases = held_out(fit, cases)
-    ends = np.array([low, high] if base is None else [low - high, high - low])
-    if not np.isfinite(ends).any():
-        return ends
-    own, other = credit(fit), None if base is None else credit(base)
-    bounds = ends.copy()
-    for side, (near, far) in enumerate([(low, high), (high, low)]):
-        if np.isfinite(ends[side]):
-            distance = own * np.abs(reward - near)
-            if other is not None:
-                distance += other * np.abs(reward - far)
-            bounds[side] += (1 - 2 * side) * cases.lower_bound(
-                distance, alpha / 2, fit.weighting.ratios
-            )
-    # Weights that happen to average over 1 can make the two cross.
-    return np.sort(bounds.clip(*ends))

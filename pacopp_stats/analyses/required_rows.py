@@ -51,6 +51,10 @@ class RequiredRows(Printable):
         """The attributes as one row."""
         return pd.DataFrame([asdict(self)]).astype({"margin": float})
 
+    @property
+    def _methods(self) -> str:
+        return f"By the exact binomial rule, the study was planned to need {self.total:,} rows."
+
     def summary(self) -> Document:
         """The plan and what it buys."""
         gain = "Finite limits, which may be wide. Give margin= to plan for tight ones."

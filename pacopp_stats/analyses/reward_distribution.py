@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pacopp_stats.analyses.cases import Cases, credit, grounds, without_strays
+from pacopp_stats.analyses.bounds import Weighed, caps_for, mean_above, unchosen
+from pacopp_stats.analyses.cases import Cases, grounds, without_strays
 from pacopp_stats.analyses.shared import checked_fit, progress
 from pacopp_stats.common.arguments import checked_numbers
 from pacopp_stats.common.arrays import FloatArray
 from pacopp_stats.common.rounding import percent
+from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import BLUE, Axes, axes, plain
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
@@ -19,8 +21,10 @@ from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.sampling.units import effective_size
 
-# More points make finer steps, but each then gets less of delta.
-_FEWEST_POINTS, _MOST_POINTS = 12, 100
+# The levels at which quantiles are bounded: even steps, and these in each tail. More levels make
+# finer steps, but each then gets less of delta, so it takes this effective size to halve them.
+_STEP, _HALVED_FROM, _TAILS = 0.05, 2_000, (0.025, 0.01, 0.005, 0.002, 0.001)
+_FEW_VALUES = 12  # A reward with no more is bounded at its values alone.
 # A sum of shares may fall this far short of the level that it equals.
 _ROUNDING = 1e-12
 
@@ -92,6 +96,14 @@ class RewardDistribution(Printable):
         """The CDF and its band at each reward `r` where the band steps."""
         return self.cdf(self._best.values[:-1]).reset_index()
 
+    @property
+    def _methods(self) -> str:
+        return (
+            "The outcome's distribution was estimated by weighting. Its band holds everywhere at "
+            f"once with {percent(1 - self.delta)} confidence, by Gaffke's test at a grid of "
+            "quantiles with Bonferroni's correction."
+        )
+
     def summary(self) -> Document:
         """Some quantiles, and the means of the lowest rewards."""
         headers = ["Share", "Estimate", "At least", "At most"]
@@ -158,9 +170,9 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
 
     Notes
     -----
-    The training rows pick K rewards. At each, Gaffke's test bounds the weighted shares of
-    calibration rewards at most and at least that from below, at the level δ / 2K. A CDF never
-    falls, so these bounds also hold between the points.
+    At each of K fixed levels, the calibration's own test bounds the quantile from above and from
+    below. It also bounds the CDF at any value that many training rewards share. Each bound gets an
+    equal part of δ. A CDF never falls, so they also hold between the points.
 
     Examples
     --------
@@ -174,22 +186,8 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
     """
     own = checked_fit(fit, "reward_distribution")
     log, (low, high) = own.log, own.options.reward_range
-    reward, calibrating, credits = log.rows.reward, log.split.calibrating, credit(own)
-    cases = Cases.of(log, group)
-    tested, training = cases.among(calibrating), credits * cases.among(~calibrating).shares()
-    # The more rows there are to test than to train, the finer the steps that they can tell apart.
-    scale = max(int(calibrating.sum()) // len(log.split.training), 1)
-    points = _points(reward, training, scale * effective_size(training))
-    alpha = own.options.delta / max(2 * len(points), 1)
-    at_most, at_least = np.zeros((2, len(points)))
-    for at, point in enumerate(progress(points.tolist(), "points")):
-        at_most[at] = min(
-            tested.lower_bound(credits * (reward <= point), alpha, own.weighting.ratios), 1
-        )
-        # Not "above": where rewards tie at a point, "at least" also bounds the flat before it.
-        at_least[at] = min(
-            tested.lower_bound(credits * (reward >= point), alpha, own.weighting.ratios), 1
-        )
+    reward, cases = log.rows.reward, Cases.of(log, group)
+    points, at_most, at_least = _bounded(own, cases)
     ceiling = np.append(1 - np.maximum.accumulate(at_least[::-1])[::-1], 1)
     # Weights that happen to average over 1 can make the two sides cross.
     floor = np.minimum(np.maximum.accumulate(at_most), ceiling[1:])
@@ -206,10 +204,34 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
     )
 
 
-def _points(reward: FloatArray, weight: FloatArray, worth: float) -> FloatArray:
-    """Where to bound the CDF: closest in the tails, where the bounds are tightest."""
-    law = _Steps.weighted(reward, weight)
-    count = int(np.clip(1.5 * np.sqrt(worth), _FEWEST_POINTS, _MOST_POINTS))
-    if len(law.values) <= count:
-        return law.values
-    return np.unique(law.quantile(np.sin(np.linspace(0, np.pi / 2, count + 2)[1:-1]) ** 2))
+def _bounded(fit: Fit, cases: Cases) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Some rewards in order, and the shares that are surely at most and at least each."""
+    caps, calibrating = caps_for(fit), fit.log.split.calibrating
+    tested = Weighed.of(fit, unchosen(fit, cases, caps), caps).without_idle()
+    worth = effective_size(tested.sampling.means(tested.weights.credit))
+    step = _STEP / (1 + (worth > _HALVED_FROM))
+    # It takes some seven rows beyond a quantile to bound it.
+    tails = np.array([level for level in _TAILS if 7 / max(worth, 1) < level < step])
+    levels = np.concatenate([tails, np.arange(1, round(1 / step)) * step, 1 - tails])
+    taught = (
+        cases.among(~calibrating).shares() * fit.weighting.weight * ~np.isnan(fit.log.rows.reward)
+    )
+    law = _Steps.weighted(fit.log.rows.reward, taught)
+    # One heavy row is no heap.
+    tied = pd.Series(fit.log.rows.reward[taught > 0]).value_counts().sort_index().to_numpy() > 2
+    heaps, sides = law.values[tied & (np.diff(law.levels, prepend=0) > step)], 3
+    if tied.all() and 0 < len(tied) <= _FEW_VALUES:
+        heaps, levels, sides = law.values, levels[:0], 2
+    alpha = fit.options.delta / (2 * len(levels) + sides * len(heaps))
+    found: list[tuple[float, float, float]] = []
+    for level in progress(levels.tolist(), "levels"):
+        # Over this share, and so the quantile at the level itself is bounded too.
+        found.append((tested.quantile_above(1, level, alpha), level, 0))
+        found.append((-tested.quantile_above(-1, level, alpha), 0, level + 1e-10))
+    held = Weighed.of(fit, cases.among(calibrating), caps).without_idle() if len(heaps) else tested
+    for heap in heaps.tolist():
+        parts = (held.reward <= heap, held.reward >= heap, held.reward > heap)[:sides]
+        below, at, *above = (min(mean_above([(held, 1.0 * part, 1)], alpha), 1) for part in parts)
+        found += [(heap, below, at), *((np.nextafter(heap, np.inf), 0, each) for each in above)]
+    table = pd.DataFrame(found).groupby(0).max().drop([-np.inf, np.inf], errors="ignore")
+    return table.index.to_numpy(float), table[1].to_numpy(float), table[2].to_numpy(float)

@@ -8,11 +8,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.analyses.shared import checked_fit, draw_ranges, limits_record, progress
+from pacopp_stats.analyses.shared import checked_fit, limits_record, progress
 from pacopp_stats.behavior.loggers import UNNEEDED
 from pacopp_stats.common.arguments import as_list
 from pacopp_stats.diagnostics.audience import audience_fields
-from pacopp_stats.errors import PacoppError
+from pacopp_stats.errors import PacoppError, listing
 from pacopp_stats.factors.action import Confounded
 from pacopp_stats.factors.chain import Factor
 from pacopp_stats.pipeline.conclude import conclude
@@ -21,6 +21,7 @@ from pacopp_stats.pipeline.records import Calibration, Fit
 from pacopp_stats.pipeline.weigh import choose_caps
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import Axes, plain
+from pacopp_stats.reporting.ranges import draw_limits
 from pacopp_stats.reporting.render.blocks import Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
@@ -43,6 +44,14 @@ class Sensitivity(Printable):
     def tidy(self) -> pd.DataFrame:
         """A row per `gamma`: the median limits and width, and the largest threshold."""
         return _table(self.fits)
+
+    @property
+    def _methods(self) -> str:
+        gammas = listing((f"{gamma:g}" for gamma in self.fits), quote=False)
+        return (
+            "As a sensitivity analysis, we recalibrated the limits under the marginal sensitivity "
+            f"model, in which hidden causes change an action's odds by up to a factor of {gammas}."
+        )
 
     def summary(self) -> Document:
         """The typical limits at each gamma, after the fit's own."""
@@ -71,7 +80,7 @@ class Sensitivity(Printable):
         """The typical limits at each gamma."""
         table = _table({1.0: self._original, **self.fits})
         labels = [f"{gamma:g}" for gamma in table["gamma"]]
-        ax = draw_ranges(ax, labels, table[["lower", "upper"]])
+        ax = draw_limits(ax, labels, table[["lower", "upper"]])
         ax.set(xlabel=plain(self._original._fit.log.reader.reward_name), ylabel="gamma")
         ax.set_title("Typical limits under hidden confounding")
         return ax

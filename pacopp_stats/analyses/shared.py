@@ -1,4 +1,4 @@
-"""What the analyses share: the fits that each refuses, a row for each refit, and their picture."""
+"""What the analyses share: the fits that each refuses, and a row for each refit."""
 
 import inspect
 import itertools
@@ -21,7 +21,6 @@ from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.train import train
 from pacopp_stats.pipeline.vet import review
 from pacopp_stats.policies import Tilt
-from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, Axes, axes, plain
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.options import Options
@@ -90,7 +89,7 @@ def checked_fit(result: object, analysis: str) -> Fit:
             "a population that one of three or more actions defines. Merge the actions into two.",
         ),
         (
-            ("policy_value",),
+            ("policy_value", "best"),
             unrecorded and not np.isfinite(options.reward_range).any(),
             "has nothing to go by: missing='miss' assumes nothing of the missing rewards, so the "
             "mean could be anything. Fit with a reward_range, or with missing='reweight'.",
@@ -146,28 +145,3 @@ def progress(items: Sequence[T], description: str) -> Iterable[T]:
 def sentence(message: str) -> str:
     """An error's message as a sentence, unless it begins with a name."""
     return "T" + message[1:] if message.startswith("the ") else message
-
-
-def draw_ranges(
-    ax: Axes | None, labels: Iterable[object], ends: pd.DataFrame, dots: Iterable[float] = ()
-) -> Axes:
-    """A bar between each row's two ends, top down. An infinite end is an arrow at the edge."""
-    ax, values = axes(ax), ends.to_numpy(float)
-    marks = np.fromiter(dots, float)
-    finite = np.append(values[np.isfinite(values)], marks[np.isfinite(marks)])
-    low, high = (finite.min(), finite.max()) if len(finite) else (-1, 1)
-    room = 0.15 * ((high - low) or abs(high) or 1)
-    places, drawn = np.arange(len(values)), values.clip(low - room, high + room)
-    ax.hlines(places, *drawn.T, color=BLUE, linewidth=2)
-    for marker, chosen in (
-        ("|", np.isfinite(values)),
-        ("<", np.isneginf(values)),
-        (">", np.isposinf(values)),
-    ):
-        ax.plot(drawn[chosen], chosen.nonzero()[0], marker, color=BLUE, markeredgewidth=2)
-    ax.plot(marks, places[: len(marks)], "o", color=ORANGE)
-    for place in places[np.isnan(values).all(axis=1)]:
-        ax.text(0.02, place, "none", color=GREY, va="center", transform=ax.get_yaxis_transform())
-    ax.set_yticks(places, [plain(each) for each in labels])
-    ax.set_ylim(len(values) - 0.5, -0.5)
-    return ax

@@ -11,7 +11,6 @@ import pandas as pd
 from pacopp_stats.analyses.shared import (
     NO_LIMITS,
     checked_fit,
-    draw_ranges,
     fitted,
     limits_record,
     progress,
@@ -23,13 +22,15 @@ from pacopp_stats.common.findings import Findings, Refusal, announce_refusal
 from pacopp_stats.common.rounding import number
 from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.errors import PacoppError, counted
-from pacopp_stats.pipeline.prepare import learnt, prepare
+from pacopp_stats.pipeline.learning import learnt
+from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.vet import vet_weights
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Learnt
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
+from pacopp_stats.reporting.ranges import draw_limits
 from pacopp_stats.reporting.render.blocks import Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.result import PacoppResult
@@ -54,6 +55,11 @@ class Stability(Printable):
     def tidy(self) -> pd.DataFrame:
         """A row per `seed`: the median limits and width, and the `problem` if it was refused."""
         return self._splits.copy()
+
+    @property
+    def _methods(self) -> str:
+        splits = counted(len(self._splits), "random split")
+        return f"To see how much the limits owe to the split, we repeated the fit on {splits}."
 
     def summary(self) -> Document:
         """The spread of the typical limits."""
@@ -88,7 +94,7 @@ class Stability(Printable):
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each split's typical limits, against the fit's own."""
         splits, ends = self._splits, ["lower", "upper"]
-        ax = draw_ranges(ax, splits["seed"], splits[ends])
+        ax = draw_limits(ax, splits["seed"], splits[ends])
         for end in filter(np.isfinite, pd.Series(limits_record(self._fit))[ends]):
             ax.axvline(end, color=GREY, linestyle="--", linewidth=1)
         ax.set(xlabel=plain(self._fit.log.reader.reward_name), ylabel="seed")
@@ -145,6 +151,9 @@ def _refit(fit: Fit, seed: int) -> Fit | str:
             # The split decides what is learnt, so each learns afresh.
             request = learnt(replace(request, asked=(asked.source,)), frame)
             (asked,) = request.asked
+        elif fit.log.split.withheld:
+            # Another policy of a comparison was learnt, and would hold the split where it is.
+            request = replace(request, asked=(asked,))
         log = prepare(request, frame, announce_refusal)
         weighting = weigh(log, asked)
         vetted = Findings.gather(vet_weights(log, weighting))

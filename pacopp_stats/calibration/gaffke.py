@@ -54,45 +54,24 @@ def p_value(
     return chance_positive(terms, counts)
 
 
-def mean_lower_bound(values: FloatArray, alpha: float, counts: Array | None = None) -> float:
-    """A bound that the mean of independent non-negative values exceeds with chance 1 - `alpha`."""
-    from scipy.optimize import brentq
-
-    repeats = np.ones(len(values)) if counts is None else counts
-    largest = float(values.max(initial=0, where=repeats > 0))
-    if largest == 0:
-        return 0.0
-    values = values / largest
-
-    # The bound is the alpha quantile of a flat Dirichlet average of the values and one 0.
-    # Cantelli's inequality brackets it, and so does the largest value's share alone.
-    size = float(repeats.sum()) + 1
-    mean = float(repeats @ values) / size
-    sd = math.sqrt((repeats @ (values - mean) ** 2 + mean**2) / (size * (size + 1)))
-    odds = math.sqrt(alpha / (1 - alpha))
-    low, high = max(mean - sd / odds, alpha / size), min(mean + sd * odds, 1)
-
-    def gap(candidate: float) -> float:
-        return normal_score(p_value(candidate - values, candidate, counts)) - normal_score(alpha)
-
-    return largest * brentq(gap, low, high, xtol=1e-8 * min(sd, low))
-
-
 def ratio_lower_bound(
     values: FloatArray, sizes: FloatArray, most: float, alpha: float, top: float
 ) -> float:
-    """The same for the mean of the values over that of sizes which never exceed `most`.
+    """A bound from below on the mean of some values, over that of sizes which never exceed `most`.
 
-    It is the largest ratio up to `top` for which "the true one is no more" is rejected.
+    The values are never negative. It is the largest ratio, up to `top`, for which "the true one is
+    no more" is rejected.
     """
     from scipy.optimize import brentq
 
     def gap(ratio: float) -> float:
         return normal_score(p_value(ratio * sizes - values, ratio * most)) - normal_score(alpha)
 
-    if not top or gap(1e-9 * top) >= 0:
+    if not top or gap(1e-12 * top) >= 0:
         return 0.0
-    return top if gap(top) <= 0 else float(brentq(gap, 1e-9 * top, top, xtol=1e-10 * top))
+    return (
+        top if gap(top) <= 0 else float(brentq(gap, 1e-12 * top, top, xtol=1e-15 * top, rtol=1e-9))
+    )
 
 
 def normal_score(p: float) -> float:

@@ -228,3 +228,16 @@ def unbounded(log: PreparedLog, plain: Ratios) -> str:
     if where := locate_violation(log, plain).where:
         return f"the log never tried {where}"
     return "the target's doses reach further than the logger's"
+
+
+def untried_shares(log: PreparedLog, plain: Ratios) -> FloatArray:
+    """Each row's share of the target that goes to labels which a smooth model shows never tried."""
+    target, usual, shares = plain.target, plain.logger, np.zeros(len(plain))
+    if isinstance(target, Categorical) and isinstance(usual, Categorical):
+        for code in np.flatnonzero(target.chances.any(axis=1)):
+            chance, tried = (
+                np.broadcast_to(usual.chances[code], len(plain)),
+                log.rows.action.values == code,
+            )
+            shares += target.chances[code] * never_tried(chance, tried, ~log.halves)
+    return shares

@@ -31,6 +31,12 @@ def column_name(name: str, value: object) -> str | None:
     return None if value is None else str(value).strip()
 
 
+def checked_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise PacoppError(f"{name}={value!r:.60} could mean either. Give True or False.")
+    return bool(value)
+
+
 def as_seed(seed: object) -> int:
     """The seed as an integer, so that any fit can report it and be repeated."""
     if seed is None or isinstance(seed, np.random.Generator):

@@ -16,9 +16,13 @@ def spoken_for(log: PreparedLog) -> str:
         given, text = describe(criterion.condition), isinstance(criterion.condition, str)
         named.insert(0, f"cases with {given}" if text else f"the cases that {given} picks")
     population, share, regions = ", among ".join(named), domain.share, domain.regions
-    if (cases := log.target_cases) is not None and cases.unseen:
-        share *= len(cases.rows) / (len(cases.rows) + cases.unseen)
-        regions = ", or where ".join(filter(None, [regions, "a level is new to the log"]))
+    if (cases := log.target_cases) is not None:
+        share *= cases.usable
+        others = (
+            "a level is new to the log" * bool(cases.unseen),
+            "a context is blank" * bool(cases.lacking),
+        )
+        regions = ", or where ".join(filter(None, [regions, *others]))
     if not regions:
         whole = isinstance(log.options.population, Supported)
         return population or "all cases: no region of the contexts is too thin" * whole

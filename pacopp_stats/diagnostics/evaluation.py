@@ -27,6 +27,8 @@ from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy
 from pacopp_stats.policies.base import LoggerActions
 from pacopp_stats.policies.distributions import Actions
+from pacopp_stats.policies.values import columns_read
+from pacopp_stats.prediction.domain import meets
 from pacopp_stats.prediction.predictor import covers, widths
 from pacopp_stats.sampling.groups import EVERYONE, find_grouping
 from pacopp_stats.sampling.split import Split
@@ -111,7 +113,14 @@ def _on_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
     assert reader.formula.reward is not None
     names = {*fit.predictor.schema.kinds, *reader.formula.reward.columns, *filter(None, [cluster])}
     names |= set(weight_roles(weights, frame))
+    condition = fit.log.request.action_condition if fit.weighting.ratios.as_taken else None
+    # Under the status quo these actions say who is of the population. Otherwise nothing can.
+    condition = condition if reader.formula.action in frame else None
+    names |= set(columns_read(condition, frame.columns))
     columns = reader.schema.read(frame, names, outside=reader.outside(frame))
+    if condition is not None:
+        inside = meets(condition, Rows.undecided(frame, columns, reader.hidden))
+        columns = columns.take(np.flatnonzero(inside))
     reward = evaluate_reward(reader.formula.reward, columns.frame)
     rows, ratios = Rows.undecided(frame, columns, reader.hidden), Ratios.unweighted(len(reward))
     if weights is not None and len(rows):

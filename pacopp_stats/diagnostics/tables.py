@@ -74,7 +74,7 @@ def coefficients(fit: Fit) -> pd.DataFrame:
 def typical_limits(fit: Fit) -> pd.DataFrame:
     """The median limits and width over the log's contexts: overall, then in each group."""
     split = fit.log.split
-    rows = np.arange(len(split.group))[thinned(len(split.group), 50_000)]
+    rows = split.positions(thinned(len(split.group), 50_000))
     if (members := fit.weighting.ratios.members) is not None:
         rows = in_proportion(fit.log.by_row(members), len(rows))
     pieces = fit.predictor.sets(take_rows(fit.log.rows.x, rows), fit.thresholds[split.group[rows]])

@@ -49,8 +49,13 @@ class TargetCases:
     rows: Rows
     contexts: Covariates
     need: FloatArray  # the weight that a row of the log would need to stand for each
-    unreached: float  # the share that the log's rows cannot stand for
-    unseen: int  # how many more have a level that the log lacks
+    # How many more have a level that the log lacks, and lack a context.
+    unseen: int
+    lacking: int
+
+    @property
+    def usable(self) -> float:
+        return len(self.rows) / (len(self.rows) + self.unseen + self.lacking)
 
 
 class Factor(ABC):

@@ -80,7 +80,7 @@ def fit_condition(log: PreparedLog) -> Factor | None:
     if (condition := log.request.action_condition) is None:
         return None
     if not (share := float(meets(condition, log.rows).mean())):
-        raise_empty(condition)
+        raise_empty(f"meets population={condition!r}")
     return ActionCondition(condition, log.logger, share)
 
 

@@ -5,6 +5,7 @@ an action. A log row's factor is the odds of the frame, up to a cap. What the ca
 measured on the frame's own rows, so it includes any of its cases that have no like in the log.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -32,6 +33,7 @@ from pacopp_stats.errors import DataError, OverlapError, PacoppError, counted, l
 from pacopp_stats.factors.allowance import allowance_words, allowed_for
 from pacopp_stats.factors.chain import Account, Factor, TargetCases, Weighting
 from pacopp_stats.policies.distributions import Categorical
+from pacopp_stats.prediction.domain import LEAST_SHARE
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.population import raise_few_cases, raise_in_population
 from pacopp_stats.weights.ratios import Ratios
@@ -48,9 +50,13 @@ _CAP_PRICE = 10.0
 def fit_transport(log: PreparedLog) -> Factor | None:
     if (frame := log.options.target_frame) is None:
         return None
-    features = replace(log.features, others=(), targets=(), weights=None)
+    # Whatever else drives the action is allowed for too, if the frame has it.
+    others = tuple(name for name in log.features.others if name in frame)
+    features = replace(log.features, others=others, targets=(), weights=None)
     cases, lacking, unseen = _read_cases(log, features, frame)
-    own, new = features.inputs(log.rows), features.inputs(cases)
+    pairs = zip(features.contexts(log.rows), features.contexts(cases), strict=True)
+    inputs = _Alike(features, tuple(_coarser_decimals(*pair) for pair in pairs))
+    own, new = inputs(log.rows), inputs(cases)
     if len(cases) < (least := max(_FEWEST_CASES, 2 * len(own.names))):
         raise_few_cases(len(cases), len(frame), least)
     pairs = zip(own.contexts, new.contexts, strict=True)
@@ -89,8 +95,41 @@ def fit_transport(log: PreparedLog) -> Factor | None:
     sizes = np.bincount(codes(log.rows.frame).clip(0), None, count).clip(1)
     unreached = np.bincount(codes(cases.frame), lost, count) / sizes / prior
     need = np.where(unlike, np.inf, odds)[~logged]
-    target = TargetCases(cases, new.contexts, need, float(lost.mean()), unseen)
-    return Transport(model, features, prior, cap, unreached, target, lacking, misfit)
+    target = TargetCases(cases, features.contexts(cases), need, unseen, lacking)
+    return Transport(model, inputs, prior, cap, unreached, target, misfit)
+
+
+@dataclass(frozen=True, eq=False)
+class _Alike:
+    """A model's inputs, with each context that the search reads rounded alike in both sources.
+
+    Otherwise the values between one source's round numbers would pass for holes in it.
+    """
+
+    features: Features
+    decimals: tuple[int | None, ...]
+
+    def __call__(self, rows: Rows) -> Regressors:
+        inputs = self.features.inputs(rows)
+        contexts = (
+            each if digits is None else replace(each, values=each.values.round(digits))
+            for each, digits in zip(inputs.contexts, self.decimals, strict=True)
+        )
+        return replace(inputs, contexts=tuple(contexts))
+
+
+def _coarser_decimals(own: Covariate, new: Covariate) -> int | None:
+    """Those of whichever was recorded to fewer, unless so few would blur the log's own spread."""
+    if own.levels is not None or not (spread := own.values.std()):
+        return None
+    fewest = math.ceil(-math.log10(1.5 * spread))
+    for digits in range(fewest, fewest + 4):
+        for values in own.values, new.values:
+            # One or two round values may be no sign of rounding.
+            enough = digits > fewest or len(np.unique(values)) > 2
+            if enough and np.allclose(values, values.round(digits), rtol=1e-7, atol=0):
+                return digits
+    return None
 
 
 def _odds(chance: FloatArray, prior: float) -> FloatArray:
@@ -121,12 +160,11 @@ class Transport(Factor):
     """`prior` is the frame's size over the log's. `unreached` has a value for each group."""
 
     model: ChoiceModel
-    features: Features
+    inputs: _Alike
     prior: float
     cap: float
     unreached: FloatArray
     cases: TargetCases
-    lacking: int
     misfit: Misfit
 
     picks_cases = True
@@ -136,9 +174,9 @@ class Transport(Factor):
         return "cases like those of the frame given as population"
 
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
-        chance = self.model.actions(self.features.inputs(rows)).chances[1]
+        chance = self.model.actions(self.inputs(rows)).chances[1]
         odds = np.broadcast_to(np.minimum(_odds(chance, self.prior), self.cap), len(rows))
-        unreached = self.unreached[self.features.grouping.codes(rows.frame)]
+        unreached = self.unreached[self.inputs.features.grouping.codes(rows.frame)]
         # Clusters are already weighted by their rows, and so must this be.
         unreached = unreached * before.sizes
         # A fitted weight earns no credit above the cap.
@@ -147,15 +185,22 @@ class Transport(Factor):
         return allowed_for(after, self.model.forms)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
-        if self.lacking:
+        if self.cases.lacking:
             yield Caution(
-                f"{counted(self.lacking, 'row')} of population lack a context, so the promise is "
-                "for cases like the others. Fill the gaps to speak for them too."
+                f"{counted(self.cases.lacking, 'row')} of population lack a context, so the "
+                "promise is for cases like the others. Fill the gaps to speak for them too."
             )
         if self.cases.unseen:
             yield Caution(
                 f"{counted(self.cases.unseen, 'row')} of population have a level that the log "
                 "lacks, so the promise is for cases like the others. Check its spelling."
+            )
+        if (share := self.cases.usable * log.request.domain.share) < LEAST_SHARE:
+            yield Refusal(
+                OverlapError,
+                f"the log can speak for only {percent(share)} of population's cases, since "
+                "the rest lack a context or have a level that is new to it. Mend those, or give "
+                "only the cases that you mean.",
             )
         if self.misfit.failed:
             yield from self.explain(log, weighting)
@@ -178,7 +223,7 @@ class Transport(Factor):
             )
 
     def account(self, fit: "Fit") -> Account:
-        given = listing(self.features.columns, most=30, quote=False) or "nothing"
+        given = listing(self.inputs.features.columns, most=30, quote=False) or "nothing"
         form = " + ".join(["the formula's terms", *self.model.added])
         return Account(
             (f"given {given}, the population's cases respond as the log's do",),

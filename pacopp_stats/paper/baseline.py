@@ -31,7 +31,8 @@ from pacopp_stats.errors import (
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.band import Band, Pieces, Training
 from pacopp_stats.paper.conformal import DistanceGrid, RewardDensity
-from pacopp_stats.pipeline.prepare import learnt, prepare
+from pacopp_stats.pipeline.learning import learnt
+from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.vet import vet_target
 from pacopp_stats.pipeline.weigh import weigh

@@ -14,18 +14,18 @@ import pandas as pd
 
 from pacopp_stats.behavior.selection.outlining import outline
 from pacopp_stats.calibration.terms import Scored
-from pacopp_stats.checks.positivity import too_many_terms
+from pacopp_stats.checks.positivity import too_many_terms, untried_shares
 from pacopp_stats.common.arrays import BoolArray, FloatArray, thinned
 from pacopp_stats.common.findings import announce_refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.columns import as_covariate
-from pacopp_stats.errors import OverlapError
+from pacopp_stats.errors import DataError, OverlapError
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.shortfall import units_estimated
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy
-from pacopp_stats.prediction.domain import Domain
+from pacopp_stats.prediction.domain import LEAST_SHARE, Domain
 from pacopp_stats.prediction.regions import Outline
 from pacopp_stats.study.log import PreparedLog, Request
 from pacopp_stats.study.population import Supported
@@ -34,8 +34,6 @@ from pacopp_stats.weights.ratios import Ratios
 
 # How a log is made ready again, for a narrower domain and on the same split.
 Again: TypeAlias = Callable[[Request], PreparedLog]
-# With less than this share of the population left, the answer is to another question.
-LEAST_SHARE = 0.1
 # Up to the first weight a case is never thin, and beyond the last it is in a hole.
 _CAPS = np.geomspace(1, 10_000, 41)
 _THIN = 10.0
@@ -43,6 +41,8 @@ _THIN = 10.0
 _TIGHTNESS, _FEWEST_THIN = (1, 1, 0.6, 0.4), 30
 # A fitted model's hole is left out from this share of epsilon, and so many missing followers.
 _FITTED_HOLE, _FEWEST_MISSING = 0.1, 7
+# Where that can only be foretold, a narrower log must have so many times the rows that it needs.
+_SPARE = 1.3
 _GLANCED_ROWS, _READ_ROWS = 4_000, 20_000
 # Leaving a case of either kind outside a region is so many times worse than taking in another.
 _HOLE_MISSED, _THIN_MISSED = 5.0, 1.5
@@ -57,7 +57,6 @@ def narrowed(
     if not (wanted or options.method.narrows):
         return log, weighting
     again, level = again or _on_same_split(log), options.delta / compared
-    found: tuple[PreparedLog, Weighting] | None
     for find in _frame_needs, _action_needs:
         needs = find(log, weighting)
         # A model that is fitted again may show more of a hole than the first did.
@@ -68,12 +67,12 @@ def narrowed(
                 domain = _left_out(log, weighting, needs, needs.hole, _HOLE_MISSED)
                 if not domain or domain.share < LEAST_SHARE:
                     continue
-                trial = again(replace(log.request, domain=domain))
-                found = trial, weigh(trial, asked)
-            elif not (found := _without_thin(log, weighting, needs, find, again, level)):
-                continue
-            log, weighting = found
-            needs = find(log, weighting)
+                found = _within(log, asked, domain, again)
+            else:
+                found = _without_thin(log, weighting, needs, find, again, level)
+            if found:
+                log, weighting = found
+                needs = find(log, weighting)
     return log, weighting
 
 
@@ -100,15 +99,27 @@ def _without_thin(
                 f"it has too few that followed it where {domain.regions}. Choose a policy nearer "
                 "to the log, or name the cases that you mean with population=."
             )
-        log = again(replace(log.request, domain=domain))
-        weighting = weigh(log, weighting.asked)
+        if not (found := _within(log, weighting.asked, domain, again)):
+            break
+        log, weighting = found
         # Too few rows are no reason to speak for fewer cases.
-        if wanted or _hopeless(log, weighting, delta) < before:
+        if wanted or _hopeless(log, weighting, delta, _SPARE) < before:
             return log, weighting
         if (left := find(log, weighting)) is None:
             break
         needs = left
     return None
+
+
+def _within(
+    log: PreparedLog, asked: Policy, domain: Domain, again: Again
+) -> tuple[PreparedLog, Weighting] | None:
+    """Nothing if too few rows would be left, which is no fault in what the user gave."""
+    try:
+        log = again(replace(log.request, domain=domain))
+    except DataError:
+        return None
+    return log, weigh(log, asked)
 
 
 def together(log: PreparedLog, domains: Sequence[Domain]) -> Domain:
@@ -182,6 +193,11 @@ def _action_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:
     need = np.append(_CAPS, np.inf)[_beyond(some, _CAPS, epsilon).sum(axis=0)]
     # A stated chance is a hole only if it is 0, but a fitted one seldom is.
     hole = np.isinf(need) if fitted else some.excess([1e300])[0] > epsilon
+    if (
+        weighting.logger.smooth
+        and (never := untried_shares(log, weighting.plain)[rows] > epsilon).mean() >= epsilon
+    ):
+        hole |= never  # A smooth model blurs it, but the fit would be refused for it.
     if ratios.opaque:
         # Where an action is barred, the others' propensities leave no room for it.
         (weights,) = cap_weights(some, [Cap(5 * max(float(np.quantile(some.weight, 0.99)), 1))])
@@ -223,10 +239,18 @@ def _with_share(log: PreparedLog, domain: Domain) -> Domain:
     rows, mass = log.members()
     excluded = domain.excludes(rows.source)
     kept = 1.0 if excluded is None else np.average(~excluded[rows.columns.position], weights=mass)
+    # A region that others already cover goes without saying.
+    regions = list(domain.left_out)
+    inside = [region.holds(rows.source) for region in regions] if len(regions) > 1 else []
+    for place in np.argsort([each.sum() for each in inside]).tolist():
+        others = [inside[k] for k, each in enumerate(regions) if k != place and each.words]
+        if inside[place].any() and others and np.any(others, axis=0)[inside[place]].all():
+            regions[place] = replace(regions[place], words="")
+    domain = replace(domain, left_out=tuple(regions))
     return replace(domain, share=log.request.domain.share * float(kept))
 
 
-def _hopeless(log: PreparedLog, weighting: Weighting, delta: float) -> int:
+def _hopeless(log: PreparedLog, weighting: Weighting, delta: float, spare: float = 1) -> int:
     """In how many groups the limits are set to be infinite, even if no reward is missed."""
     split, options, count = log.split, log.options, 0
     level = delta / len(split.grouping)
@@ -241,5 +265,5 @@ def _hopeless(log: PreparedLog, weighting: Weighting, delta: float) -> int:
         if read:
             count += scored.evidence(options.epsilon).p_value(0) > level
         else:
-            count += units_estimated(scored, ratios, options, level) > size
+            count += units_estimated(scored, ratios, options, level) * spare > size
     return count

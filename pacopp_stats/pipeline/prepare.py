@@ -11,18 +11,15 @@ from pacopp_stats.behavior.features import Features, LoggerData
 from pacopp_stats.behavior.fitting import fit_logger
 from pacopp_stats.behavior.loggers import UNNEEDED, Logger
 from pacopp_stats.common.arrays import BoolArray, thinned
-from pacopp_stats.common.findings import Heed, announce_refusal
+from pacopp_stats.common.findings import Heed
 from pacopp_stats.data.columns import Columns, read_columns
-from pacopp_stats.data.fingerprints import Fingerprint
 from pacopp_stats.data.limits import MAX_ACTIONS
-from pacopp_stats.data.rows import Rows, tidied
+from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import DataError, PolicyError, listing
 from pacopp_stats.factors.population import fit_case_weights, fit_condition
 from pacopp_stats.factors.recording import fit_recording
 from pacopp_stats.factors.transport import fit_transport
 from pacopp_stats.formula.matrices import Design
-from pacopp_stats.pipeline.trace import trace
-from pacopp_stats.policies import Learn, Policy
 from pacopp_stats.policies.values import describe, in_order
 from pacopp_stats.sampling.groups import find_grouping
 from pacopp_stats.sampling.split import Split, draw_split, require_two_parts
@@ -35,29 +32,6 @@ from pacopp_stats.study.reader import Reader, action_labels, check_gaps
 _LATER_FACTORS = (fit_condition, fit_recording, fit_case_weights, fit_transport)
 # Fewer rows may lack the distinct values that a spline needs, so then all rows place its knots.
 _KNOT_ROWS = 50
-
-
-def learnt(request: Request, frame: pd.DataFrame) -> Request:
-    """The request, with a `Learn` replaced by what it learns, which may read other columns."""
-    if not any(isinstance(target, Learn) for target in request.asked):
-        return request
-    targets = [learn(target, request, frame) for target in request.asked]
-    formula, options = request.formula, request.options
-    rewarded = formula.reward is not None
-    traced = trace(formula.text, frame, targets, options, request.scope, needs_reward=rewarded)
-    return replace(traced, domain=request.domain)
-
-
-def learn(target: Policy, request: Request, frame: pd.DataFrame) -> Policy:
-    """The target itself, unless it is to be learnt from this request's training rows."""
-    if not isinstance(target, Learn):
-        return target
-    formula, columns = request.formula, usable_columns(request, frame, announce_refusal)
-    split = split_rows(request, frame, columns)
-    training = columns.position[split.training]
-    witnesses = [formula.action, *formula.outcomes]
-    rows = tidied(frame.take(training), columns.frame.take(split.training))
-    return target.learn(rows, Fingerprint.of(frame, witnesses, formula.contexts.columns, training))
 
 
 def prepare(
@@ -121,8 +95,10 @@ def usable_columns(request: Request, frame: pd.DataFrame, heed: Heed) -> Columns
     outside = outside_rows(frame, request.domain, options.weights, request.hidden)
     columns = read_columns(frame, request.roles, optional=request.optional, outside=outside)
     if columns.outside and not columns.given(frame):
-        asked = options.weights if options.population is None else options.population
-        raise_empty(describe(asked))
+        named = request.domain.criterion
+        raise_empty(
+            f"is in the population ({describe(named.condition)})" if named else "has weight"
+        )
     heed(check_gaps(columns.missing, len(columns.frame), columns.given(frame), options))
     return columns
 

@@ -64,6 +64,8 @@ def trace(
     beside = [name for name in columns_read(after, frame.columns) if name != formula.action]
     _refuse_hidden([*picking, *beside], hidden, "population", PacoppError)
     named += beside
+    if criterion:
+        criterion.require_row_by_row(frame)
     modelled: list[Mapping[str, Role]] = []
     if isinstance(behavior, str):
         reserved = [*hidden, *labels]
@@ -113,10 +115,14 @@ def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:
 def _refuse_hidden(
     names: Sequence[str], hidden: Mapping[str, str], reader: str, error: type[PacoppError]
 ) -> None:
+    relative = (
+        ""
+        if reader in ("weights", "population")
+        else "; StatusQuo(), Shift and Tilt start from what the log did"
+    )
     for name in names:
         if name in hidden:
             raise error(
                 f"{reader} reads {name!r}, which is {hidden[name]} and so is not yet known when a "
-                "new case arrives. Use only columns that are fixed before the action; StatusQuo(), "
-                "Shift and Tilt start from what the log did."
+                f"new case arrives. Use only columns that are fixed before the action{relative}."
             )

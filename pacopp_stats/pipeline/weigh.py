@@ -35,19 +35,23 @@ def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weig
     )
 
 
-def choose_caps(log: PreparedLog, ratios: Ratios) -> tuple[Cap, ...]:
-    """Each group's cap, as the weighted method chooses it."""
-    return tuple(cap_at(log.options.epsilon) for cap_at in cap_choosers(log, ratios))
+def choose_caps(log: PreparedLog, ratios: Ratios, epsilon: float | None = None) -> tuple[Cap, ...]:
+    """Each group's cap, as the weighted method chooses it for this epsilon or the log's own."""
+    # At a tiny epsilon the bound is most of the price, however many the rows.
+    choosers = cap_choosers(log, ratios, _RANGED_ROWS if epsilon is None else len(ratios))
+    return tuple(cap_at(epsilon or log.options.epsilon) for cap_at in choosers)
 
 
-def cap_choosers(log: PreparedLog, ratios: Ratios) -> Iterator[Callable[[float], Cap]]:
+def cap_choosers(
+    log: PreparedLog, ratios: Ratios, ranged: int = _RANGED_ROWS
+) -> Iterator[Callable[[float], Cap]]:
     """For each group, the function from epsilon to its cap."""
     split, sampling = log.split, log.split.sampling
 
     def cap_at(training: IntArray, calibration: IntArray, epsilon: float) -> Cap:
         size = round(sampling.take(calibration).count(len(calibration)) * log.stands_for)
         # A fitted model has read every row's action already, so its cap may too.
-        held = ratios.estimated and len(training) + len(calibration) <= _RANGED_ROWS
+        held = ratios.estimated and len(training) + len(calibration) <= ranged
         rows = np.union1d(training, calibration) if held else training
         some, units = ratios.take(rows), sampling.take(rows)
         if (sizes := ratios.population) is not None:

@@ -43,7 +43,7 @@ def checked_label(label: object) -> Hashable:
     return native(label)
 
 
-def _spread(labels: Sequence[object], chances: Sequence[Array], rows: Rows) -> Categorical:
+def by_label(labels: Sequence[object], chances: Sequence[Array], rows: Rows) -> Categorical:
     """Chances by label, laid out over the logged actions."""
     constant = all(np.ndim(chance) == 0 for chance in chances)
     table = np.zeros((len(rows.labels), 1 if constant else len(rows)))
@@ -103,7 +103,7 @@ class Always(Policy):
         return [self.action]
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
-        return _spread([self.action], [np.ones(())], rows)
+        return by_label([self.action], [np.ones(())], rows)
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,7 @@ class Discrete(Policy):
             total = total + chance
         require(abs(total - 1) <= _SUM_TOLERANCE, total, "the sum of the probabilities", "1", rows)
         chances = [np.maximum(chance, 0) / total for _, chance in labelled]
-        return _spread([label for label, _ in labelled], chances, rows)
+        return by_label([label for label, _ in labelled], chances, rows)
 
     def signals(self, rows: Rows) -> list[Covariate]:
         if isinstance(self.probabilities, dict):
@@ -280,4 +280,4 @@ class Uniform(Policy):
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
         labels = self.among or rows.labels
-        return _spread(labels, [np.array(1 / len(labels))] * len(labels), rows)
+        return by_label(labels, [np.array(1 / len(labels))] * len(labels), rows)

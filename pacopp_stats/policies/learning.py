@@ -1,11 +1,13 @@
 """A target that is learnt from the log, and remembers which rows taught it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
+from pacopp_stats.common.arguments import checked_flag
 from pacopp_stats.common.findings import Finding
 from pacopp_stats.data.fingerprints import Fingerprint
 from pacopp_stats.data.rows import Rows
@@ -14,6 +16,8 @@ from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.composite import as_policy
 from pacopp_stats.policies.distributions import Actions
 from pacopp_stats.policies.values import describe
+
+_DEEPEST = 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,12 @@ class Learn(Policy):
     ----------
     how
         A function of the training rows' frame, with their actions and rewards, that returns
-        anything that ``policy=`` accepts.
+        anything that ``policy=`` accepts. Without it, a tree of rules in the formula's contexts is
+        sought, with no more branches than those rows support.
+    depth
+        The most questions that the tree may ask of a case, from 0 to 4.
+    minimize
+        Whether the tree seeks the lowest mean reward, and not the highest.
 
     Examples
     --------
@@ -33,13 +42,31 @@ class Learn(Policy):
     ...     return rows.groupby("a")["r"].mean().idxmax()
     >>> print(pacopp("r ~ s | a", simulate("trial").data, Learn(best_arm)).policy)
     always 2 (learnt by best_arm() from 1,000 rows)
+    >>> print(pacopp("r ~ s | a", simulate("trial").data, Learn(minimize=True)).policy)
+    always 0 (learnt as a tree from 1,000 rows)
     """
 
-    how: Callable[[pd.DataFrame], Any]
+    how: Callable[[pd.DataFrame], Any] | None = None
+    _: KW_ONLY
+    depth: int = 2
+    minimize: bool = False
 
     continuous = None
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.depth, Integral) and 0 <= self.depth <= _DEEPEST):
+            raise PolicyError(
+                f"Learn's depth={self.depth!r} gives no rule that a person could read. Give a "
+                f"whole number from 0 to {_DEEPEST}, or a function that fits a larger model."
+            )
+        checked_flag("minimize", self.minimize)
+        if self.how is None:
+            return
+        if (self.depth, self.minimize) != (2, False):
+            raise PolicyError(
+                "depth and minimize are for the tree that Learn() seeks by itself, and a function "
+                "would ignore them. Leave out either them or the function."
+            )
         if not callable(self.how) or isinstance(self.how, type):
             raise PolicyError(
                 f"Learn was given {self.how!r:.60}, which is not a function, so nothing can be "
@@ -48,12 +75,17 @@ class Learn(Policy):
             )
 
     def __str__(self) -> str:
-        return f"to be learnt by {describe(self.how)}"
+        return f"to be learnt {self.way}"
+
+    @property
+    def way(self) -> str:
+        return "as a tree" if self.how is None else f"by {describe(self.how)}"
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         raise AssertionError("a target is learnt before its actions are asked for")
 
     def learn(self, training: pd.DataFrame, fingerprint: Fingerprint) -> "Learnt":
+        assert self.how is not None
         try:
             given = self.how(training)
         except Exception as error:
@@ -85,8 +117,9 @@ class Learnt(Policy):
     fingerprint: Fingerprint = field(repr=False)
 
     def __str__(self) -> str:
-        how, size = describe(self.source.how), len(self.fingerprint.marked)
-        return f"{self.policy} (learnt by {how} from {size:,} rows)"
+        return (
+            f"{self.policy} (learnt {self.source.way} from {len(self.fingerprint.marked):,} rows)"
+        )
 
     @property
     def continuous(self) -> bool | None:

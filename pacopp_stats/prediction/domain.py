@@ -13,9 +13,12 @@ from pacopp_stats.common.findings import Caution
 from pacopp_stats.data.columns import Schema
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import DataError, PacoppError, PolicyError, counted
-from pacopp_stats.policies.expressions import is_arithmetic
-from pacopp_stats.policies.values import Value, describe, require, truths
+from pacopp_stats.policies.expressions import conjuncts, is_arithmetic
+from pacopp_stats.policies.values import Value, columns_read, describe, require, truths
 from pacopp_stats.prediction.regions import Outline
+
+# With less than this share of the population left, the answer is to another question.
+LEAST_SHARE = 0.1
 
 
 @contextmanager
@@ -25,7 +28,11 @@ def reading(option: str) -> Iterator[None]:
         yield
     except PolicyError as error:
         message = str(error).replace("gives no distribution over actions", "has no value")
-        raise DataError(message.replace("the policy", option)) from error
+        message = message.replace("the policy's value", "the value").replace("the policy", option)
+        remedy = "only a condition in text, such as 'treat == 1', may read the action"
+        raise DataError(
+            message.replace("a policy sees neither action nor reward", remedy)
+        ) from error
 
 
 def meets(condition: Value, rows: Rows) -> BoolArray:
@@ -43,15 +50,32 @@ class Criterion:
     schema: Schema
     hidden: tuple[str, ...] = ()
 
-    def fails(self, frame: pd.DataFrame) -> BoolArray:
-        """Cases that do not say whether they meet it are taken at the user's word."""
-        failing = np.zeros(len(frame), dtype=bool)
-        if all(name in frame for name in self.schema.kinds):
-            columns = self.schema.read(frame)
-            if len(columns.position):
-                rows = Rows.undecided(frame, columns, self.hidden)
-                failing[columns.position] = ~meets(self.condition, rows)
+    def fails(self, frame: pd.DataFrame, *, if_blank: bool = False) -> BoolArray:
+        """Whether each row fails any part of it. A part whose columns the frame lacks is passed."""
+        failing, names, text = np.zeros(len(frame), dtype=bool), self.schema.kinds, self.condition
+        for part in (
+            conjuncts(text, names) if isinstance(text, str) and text not in names else [text]
+        ):
+            read = columns_read(part, names)
+            if all(name in frame for name in read):
+                columns, fails = self.schema.read(frame, read), np.full(len(frame), if_blank)
+                if len(columns.position):
+                    fails[columns.position] = ~meets(
+                        part, Rows.undecided(frame, columns, self.hidden)
+                    )
+                failing |= fails
         return failing
+
+    def require_row_by_row(self, frame: pd.DataFrame) -> None:
+        """A condition that reads other rows would pick other cases from each new batch."""
+        failing = self.fails(frame)
+        for rows in np.flatnonzero(failing)[:50], np.flatnonzero(~failing)[:50]:
+            if len(rows) and (self.fails(frame.take(rows)) != failing[rows]).any():
+                raise DataError(
+                    f"population ({describe(self.condition)}) gives a row another answer among "
+                    "other rows, as a column's mean would, so it says nothing of a new case. Work "
+                    "such values out beforehand, and write them into the condition."
+                )
 
     @property
     def portable(self) -> bool:
@@ -73,11 +97,11 @@ class Domain:
 
     @property
     def regions(self) -> str:
-        return ", or where ".join(region.words for region in self.left_out)
+        return ", or where ".join(region.words for region in self.left_out if region.words)
 
-    def excludes(self, frame: pd.DataFrame) -> BoolArray | None:
+    def excludes(self, frame: pd.DataFrame, *, if_blank: bool = False) -> BoolArray | None:
         """The rows that it does not speak for; None if it speaks for any."""
-        found = [self.criterion.fails(frame)] if self.criterion else []
+        found = [self.criterion.fails(frame, if_blank=if_blank)] if self.criterion else []
         found += [region.holds(frame) for region in self.left_out]
         return np.logical_or.reduce(found) if found else None
 

@@ -85,7 +85,7 @@ class Predictor:
     ) -> tuple[Columns, Matrix, IntArray, dict[str, BoolArray], IntArray]:
         """The usable rows, their design, groups and new levels, and the excluded rows' places."""
         columns, excluded = self.schema.read(frame), np.zeros(0, dtype=int)
-        if (outside := self.domain.excludes(frame)) is not None:
+        if (outside := self.domain.excludes(frame, if_blank=True)) is not None:
             excluded = columns.position[outside := outside[columns.position]]
             columns = columns.take(np.flatnonzero(~outside))
         x, unseen = self.design.matrix(columns.frame)

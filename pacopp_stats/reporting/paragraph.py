@@ -1,26 +1,44 @@
 """A methods paragraph for a paper, in which every sentence follows from the fit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import counted, listing
 from pacopp_stats.pipeline.records import Fit
+from pacopp_stats.policies import Learnt
 from pacopp_stats.reporting.summary import fitted_quantiles
 from pacopp_stats.version import __version__
 
 
-def methods_paragraph(fit: Fit) -> str:
-    parts = (_aim, _rows, _weights, _band, _threshold, _promise)
-    return " ".join(sentence for part in parts for sentence in part(fit) if sentence)
+def methods_paragraph(fit: Fit, compared: Mapping[Hashable, Fit] | None = None) -> str:
+    """For one fit; or for several on one split, of which it speaks for all."""
+    fits = compared or {None: fit}
+    parts = (_rows, _weights, _band, _threshold, _promise)
+    sentences = [*_aim(fit, compared), *(each for part in parts for each in part(fit))]
+    learnt = (each.weighting.asked for each in fits.values())
+    if any(isinstance(each, Learnt) and each.source.how is None for each in learnt):
+        sentences.append(
+            "The learnt policy was the tree with the best doubly robust estimate of its mean on "
+            "the training rows, with its size chosen by five-fold cross-validation there."
+        )
+    if len(fits) > 1:
+        name = next(name for name, each in fits.items() if each is fit)
+        sentences.append(
+            f"The counts and caps here are those for {name!r}; each policy had its own."
+        )
+    return " ".join(filter(None, sentences))
 
 
-def _aim(fit: Fit) -> Iterator[str]:
+def _aim(fit: Fit, compared: Mapping[Hashable, Fit] | None) -> Iterator[str]:
     side, limit = fit.options.side, fit.options.learner.limit(fit.options.side)
     limits = f"prediction {limit}s" if side.two_sided else f"{side.name} prediction limits"
+    action = fit.log.rows.action.name
+    targets = f"a target policy for {action} ({fit.weighting.asked})"
+    if compared:
+        targets = f"each of these policies for {action} ({listing(compared, most=30)})"
     yield (
-        f"We computed {limits} for {fit.log.reader.reward_name} under a "
-        f"target policy for {fit.log.rows.action.name} ({fit.weighting.asked}) by off-policy "
+        f"We computed {limits} for {fit.log.reader.reward_name} under {targets} by off-policy "
         "split conformal prediction (after Wan, Li and Wu, 2025), with pacopp-stats "
         f"{__version__}."
     )

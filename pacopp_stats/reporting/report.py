@@ -7,7 +7,7 @@ import io
 import math
 import platform
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from importlib import metadata, resources
 from typing import Any
@@ -17,9 +17,10 @@ import numpy as np
 from pacopp_stats.behavior.specs import BestOf, Strata
 from pacopp_stats.common.arguments import as_list
 from pacopp_stats.diagnostics.tables import typical_limits
+from pacopp_stats.diagnostics.verdicts import checks_table
 from pacopp_stats.errors import PacoppError, import_extra
 from pacopp_stats.pipeline.records import Fit
-from pacopp_stats.policies import Learnt, Policy
+from pacopp_stats.policies import Learn, Learnt, Policy
 from pacopp_stats.reporting import summary
 from pacopp_stats.reporting.paragraph import methods_paragraph
 from pacopp_stats.reporting.plots import plot
@@ -40,7 +41,33 @@ _PACKAGES = ("numpy", "scipy", "pandas", "patsy", "statsmodels", "matplotlib")
 
 def report(fit: Fit, include: object) -> str:
     """The page for this fit, with these analyses added."""
-    analyses, title = _summarized(include), escape(summary.title(fit))
+    return _page(summary.title(fit), _body(fit, _summarized(include)))
+
+
+def comparison_report(
+    comparison: Any, fits: Mapping[Hashable, Fit], given: Mapping[Hashable, Any], include: object
+) -> str:
+    """The page for a comparison, which has these fits of the policies that it was given."""
+    document, analyses = comparison.summary(), _summarized(include)
+    first = max(fits.values(), key=lambda each: bool(each.accounts[0].assumptions))
+    policies = tuple((str(name), str(fit.weighting.asked)) for name, fit in fits.items())
+    caption = "A band is where single cases fall in a typical context, not a confidence interval."
+    body = [
+        _section("Finding", *document.blocks),
+        _figure(comparison.plot, caption),
+        _section("Policies", Fields("policies", policies)),
+        *_included(analyses),
+        *(
+            _section(f"Checks for {name}", *check_blocks(checks_table(fit)))
+            for name, fit in fits.items()
+        ),
+        *_ending(first, methods_paragraph(first, fits), analyses, call(first, given)),
+    ]
+    return _page(document.title, body)
+
+
+def _page(heading: str, body: Iterable[str]) -> str:
+    title = escape(heading)
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     lines = [
         "<!DOCTYPE html>",
@@ -50,7 +77,7 @@ def report(fit: Fit, include: object) -> str:
         f"<title>{title.replace('<br>', ' ')}</title>",
         f"<style>\n{STYLE}{style}</style></head><body><main>",
         f"<h1>{title}</h1>",
-        *_body(fit, analyses),
+        *body,
         "</main></body></html>\n",
     ]
     return "\n".join(lines)
@@ -109,12 +136,23 @@ def _body(fit: Fit, analyses: list[tuple[Any, Document]]) -> Iterator[str]:
         + fit.options.method.margin,
     )
     yield _section("Tables", *summary.band(fit), *detail_blocks(diagnostics))
+    yield from _included(analyses)
+    yield from _ending(fit, methods_paragraph(fit), analyses, call(fit))
+
+
+def _included(analyses: list[tuple[Any, Document]]) -> Iterator[str]:
     for analysis, document in analyses:
         yield _section(document.title, *document.blocks)
         if hasattr(analysis, "plot"):
             yield _figure(analysis.plot, document.title)
-    yield f"<h2>Methods</h2>\n<p>{escape(methods_paragraph(fit))}</p>"
-    yield f"<h2>To repeat this</h2>\n<pre>{escape(call(fit))}</pre>"
+
+
+def _ending(
+    fit: Fit, methods: str, analyses: list[tuple[Any, Document]], code: str
+) -> Iterator[str]:
+    more = dict.fromkeys(getattr(analysis, "_methods", "") for analysis, _ in analyses)
+    yield f"<h2>Methods</h2>\n<p>{escape(' '.join(filter(None, [methods, *more])))}</p>"
+    yield f"<h2>To repeat this</h2>\n<pre>{escape(code)}</pre>"
     facts = (("Seed", str(fit.options.seed)), ("Versions", versions(fit)))
     yield Document("", (Fields("versions", facts),)).as_html(style=False)
 
@@ -139,18 +177,26 @@ def _figure(draw: Callable[..., object], caption: str) -> str:
     return f'<figure class="plot">{image}<figcaption>{escape(caption)}</figcaption></figure>'
 
 
-def call(fit: Fit) -> str:
+def call(fit: Fit, compared: Mapping[Hashable, Any] | None = None) -> str:
     """The call as Python, with a placeholder in angle brackets for a table or a function."""
     given, defaults = dict(_arguments(fit.options)), dict(_arguments(Options.check()))
     defaults["learner"] = repr(fit.options.method.learner)
-    arguments = [repr(fit.log.reader.formula.text), "data", _source(fit.weighting.asked)]
+    arguments = [
+        repr(fit.log.reader.formula.text),
+        "data",
+        _source(compared or fit.weighting.asked),
+    ]
     arguments += [
         f"{name}={value}"
         for name, value in given.items()
         if value != defaults[name] or name in _ALWAYS_SHOWN
     ]
-    lines = ["pacopp(", *(f"    {argument}," for argument in arguments), ")"]
-    if (policies := fit.compared) > 1:
+    lines = [
+        "compare(" if compared else "pacopp(",
+        *(f"    {argument}," for argument in arguments),
+        ")",
+    ]
+    if (policies := fit.compared) > 1 and not compared:
         lines.append(f"# As one of {policies} policies in compare(), which share delta.")
     if (gamma := fit.weighting.gamma) > 1:
         lines.append(f"# Then widened by sensitivity(), at gamma = {gamma:g}.")
@@ -187,6 +233,10 @@ def _source(value: object) -> str:
             return _source(value.source)
         case Supported():
             return "Supported()"
+        case Learn(how=None):
+            return f"Learn(depth={value.depth}, minimize={value.minimize})"
+        case Learn():
+            return f"Learn({_source(value.how)})"
         case Strata():
             return f"Strata({', '.join(map(repr, value.columns))})"
         case Policy() | BestOf() if dataclasses.is_dataclass(value):

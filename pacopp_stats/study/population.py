@@ -91,6 +91,15 @@ def outside_rows(
     if weights is None:
         return outside
     columns = read_columns(frame, weight_roles(weights, frame), outside=outside)
+    if (
+        isinstance(weights, str)
+        and (kind := columns.schema.kinds.get(weights))
+        and kind.holds == "days"
+    ):
+        raise DataError(
+            f"weights names {weights!r}, which holds dates and not numbers of cases. Name the "
+            "column that says how many cases each row stands for."
+        )
     outside = np.zeros(len(frame), dtype=bool) if outside is None else outside
     if len(columns.position):
         rows = Rows.undecided(frame, columns, hidden)
@@ -124,10 +133,10 @@ def split_condition(
     return criterion, " and ".join(after) or None
 
 
-def raise_empty(condition: object) -> NoReturn:
+def raise_empty(fault: str) -> NoReturn:
     raise DataError(
-        f"no usable row of the log is in the population ({condition}), so there is nothing to "
-        "fit. Check its spelling, units and types (the text '1' is not the number 1)."
+        f"no usable row of the log {fault}, so there is nothing to fit. Check its spelling, units "
+        "and types (the text '1' is not the number 1)."
     )
 
 

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pacopp_stats.calibration.gaffke import mean_lower_bound, p_value
+from pacopp_stats.calibration.gaffke import p_value, ratio_lower_bound
+
+
+def mean_lower_bound(values, alpha):
+    return ratio_lower_bound(values, np.ones(len(values)), 1.0, alpha, values.max(initial=0))
 
 
 def recursion(terms):
@@ -80,7 +84,7 @@ def test_overwhelming_samples_give_zero_and_one():
 @pytest.mark.parametrize(("ones", "size"), [(1, 1), (1, 500), (7, 20), (20, 20), (4000, 10**6)])
 @pytest.mark.parametrize("alpha", [1e-6, 0.05, 0.5])
 def test_the_bound_on_a_binary_mean_is_clopper_and_pearsons(ones, size, alpha):
-    found = mean_lower_bound(np.array([0.0, 3.0]), alpha, np.array([size - ones, ones]))
+    found = mean_lower_bound(np.repeat([0.0, 3.0], [size - ones, ones]), alpha)
     assert found == pytest.approx(3 * stats.beta.ppf(alpha, ones, size - ones + 1), rel=1e-6)
 
 

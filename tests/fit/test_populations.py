@@ -366,3 +366,43 @@ def test_lalonde_is_answered_where_it_can_be():
     named = ps.pacopp(LALONDE, log, 0, population="treat == 1", behavior=LALONDE[7:-8])
     assert named.informative
     assert named.supports().all()
+
+
+def test_a_frame_is_matched_on_what_the_behaviour_model_reads_too():
+    drawn = world("frame, shifted", 0)
+    fit = ps.pacopp("y ~ z | a", drawn.log, 1, behavior="x + z", **drawn.asked)
+    assert truth(fit, drawn)[0] < 0.11
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2])
+def test_a_frame_with_fewer_decimals_is_the_same_population(cohort, decimals):
+    fit = ps.pacopp("r ~ s | a", cohort, 1, population=cohort[["s"]].round(decimals))
+    assert fit.supports().all()
+    assert fit.threshold == pytest.approx(ps.pacopp("r ~ s | a", cohort, 1).threshold, abs=0.3)
+
+
+@quiet
+def test_a_frame_that_is_nearly_all_blank_is_refused(cohort):
+    with pytest.raises(ps.OverlapError, match=r"only [56].*% of population's cases"):
+        ps.pacopp("r ~ s | a", cohort, 1, population=cohort.assign(s=cohort["s"].head(170)))
+
+
+def test_each_part_of_a_condition_is_tested_where_it_can_be(cohort):
+    fit = ps.pacopp("r ~ s | a", cohort, 1, population="site != 'west' and s > 0")
+    assert fit.supports({"s": [-1, 1]}).tolist() == [False, True]
+    assert fit.supports({"s": [1, 1], "site": ["north", None]}).tolist() == [True, False]
+    with pytest.raises(ps.DataError, match="among other rows"):
+        ps.pacopp("r ~ s | a", cohort, 1, population="s > s.mean()")
+
+
+def test_on_policy_rows_under_the_status_quo_are_picked_by_their_action(cohort):
+    fit = ps.pacopp("r ~ s | a", cohort[:2000], ps.StatusQuo(), population="a == 1")
+    one, two = (fit.evaluate(cohort[2000:], on_policy=flag) for flag in (False, True))
+    assert_allclose(one, two)
+
+
+@quiet
+def test_a_comparison_does_not_name_a_region_twice(cohort):
+    cohort.loc[cohort["site"] == "west", "a"] = 0
+    both = ps.compare("r ~ s + site | a", cohort, {"some": ps.Where("s > 0", 1, 0), "all": 1})
+    assert repr(both.fits["all"]).count("west") == 1
