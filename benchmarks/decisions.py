@@ -24,6 +24,7 @@ from pacopp_stats import (
     pacopp,
     policy_value,
 )
+from pacopp_stats.errors import PacoppError
 
 FRESH, FORMULA = 20_000, "y ~ . | a"
 
@@ -57,7 +58,10 @@ def learnt(name, seed, size=4_000):
     frame = pd.DataFrame(x).add_prefix("x")
     log, behavior = frame[:size].assign(a=a, y=rng.normal(mean)), None if confounded else Uniform()
     with warnings.catch_warnings(action="ignore", category=PacoppWarning):
-        fit = pacopp(FORMULA, log, Learn(depth=max(depth, 2)), behavior=behavior, seed=seed)
+        try:
+            fit = pacopp(FORMULA, log, Learn(depth=max(depth, 2)), behavior=behavior, seed=seed)
+        except PacoppError:
+            return np.nan, np.nan
     right, single = (
         np.mean(fit.recommend(frame[size:]) == best[size:]),
         np.bincount(best).max() / len(best),
@@ -129,9 +133,14 @@ def main():
     seeds = range(given.first, given.first + given.logs)
     for name in TREES:
         gain, leaves = np.transpose(run(partial(learnt, name), seeds, name))
+        gain, refused = gain[~np.isnan(leaves)], np.isnan(leaves).sum()
         shares = [f"{each:.0%}" for each in (gain.mean(), np.quantile(gain, 0.1))]
-        rows.append([name, *(shares if TREES[name][2] else ["", ""]), f"{leaves.mean():.2f}"])
-    print_table(["Best rule", "Mean share of the gain", "Lowest tenth", "Mean leaves"], rows)
+        rows.append(
+            [name, *(shares if TREES[name][2] else ["", ""]), f"{np.nanmean(leaves):.2f}", refused]
+        )
+    print_table(
+        ["Best rule", "Mean share of the gain", "Lowest tenth", "Mean leaves", "Refused"], rows
+    )
     rows = []
     for name in CHOICES:
         switched, naive, cost = np.mean(run(partial(decided, name), seeds, name), axis=0)

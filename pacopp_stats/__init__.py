@@ -10,7 +10,7 @@ from pacopp_stats.analyses import (
     sensitivity,
     stability,
 )
-from pacopp_stats.behavior.specs import Strata
+from pacopp_stats.behavior.specs import Pooled, Strata
 from pacopp_stats.calibration.binomial import critical_table, critical_value
 from pacopp_stats.calibration.scores import calibrate
 from pacopp_stats.datasets.simulation import simulate
@@ -63,6 +63,7 @@ __all__ = [
     "PacoppWarning",
     "Policy",
     "PolicyError",
+    "Pooled",
     "Rule",
     "Shift",
     "StatusQuo",

@@ -303,7 +303,7 @@ def _shared_log(
         except PacoppError as error:
             problems[name] = str(error)
     if {policy.continuous for policy in targets.values()} >= {True, False}:
-        dose = frame[action].nunique() > MAX_ACTIONS
+        dose = frame[action].dtype.kind in "fiu" and frame[action].nunique() > MAX_ACTIONS
         for name in [name for name, policy in targets.items() if policy.continuous is (not dose)]:
             del targets[name]
             problems[name] = (

@@ -196,7 +196,7 @@ def _unseen(fit: Fit, cases: Cases) -> float:
         if not fit.log.rows.labels:
             return excess
         # The actions not taken are unknown one by one, but their chances add up to the rest.
-        offered = fit.log.logger.chance_taken(fit.log.rows)[rows]
+        offered = fit.weighting.logger.chance_taken(fit.log.rows)[rows]
         wanted = fit.weighting.plain.weight[rows] * offered
         return max(excess, float(np.maximum(1 - wanted - cap * (1 - offered), 0).mean()))
     excess = float(ratios.take(rows[thinned(len(rows), 200_000)]).excess([cap]).mean())

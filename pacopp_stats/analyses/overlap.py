@@ -277,7 +277,7 @@ def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str
     """What each group's calibration rows are worth, and why they fall short if they do."""
     options, grouping = log.options, log.split.grouping
     labels = grouping.labels
-    cases, epsilons = _best_case(log, weighting), _least_epsilons(log, weighting)
+    epsilons, cases = _least_epsilons(log, weighting), _best_case(log, weighting)
     for label, cap, epsilon, group in zip(labels, weighting.caps, epsilons, cases, strict=True):
         kept = group.kept
         evidence = kept.evidence(options.epsilon)

@@ -131,7 +131,9 @@ def _widen(fit: Fit, caps: tuple[Cap, ...], gamma: float) -> Fit:
     """Calibrate the same band again. Only the action is in doubt, not the later factors."""
     weighting = fit.weighting
     wholly = fit.log.request.action_condition is not None
-    action: Factor = Confounded(weighting.policy, weighting.logger, gamma, wholly)
+    action: Factor = Confounded(
+        weighting.policy, weighting.logger, gamma, wholly, rough=fit.log.request.domain.rough
+    )
     chain = action, *weighting.chain[1:]
     weighting = replace(weighting, chain=chain, caps=caps, gamma=gamma).on(fit.log.rows)
     # It is not reviewed: an infinite limit is a result here, and `_wider` says why.

@@ -45,7 +45,7 @@ def with_habits(
     marginal: Modelled, log: LoggerData, search: Callable[[RegressorsOf, list[str]], Modelled]
 ) -> Modelled:
     """The model with each cluster's habit too, if clusters have habits and can show them."""
-    rows, clusters, targets = log.rows, log.split.sampling, log.features.targets
+    rows, clusters, targets = log.rows, log.split.sampling, log.targets
     if not isinstance(clusters, Clustered):
         return marginal
     wanted, unit = wanted_events(marginal, targets, rows), clusters.numbers

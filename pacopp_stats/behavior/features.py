@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
-from pacopp_stats.common.arrays import FloatArray, Matrix
+from pacopp_stats.common.arrays import Matrix
 from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.limits import MAX_LEVELS, check_cells
@@ -44,7 +44,7 @@ def with_covariates(inputs: Regressors, contexts: Sequence[Covariate]) -> Regres
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """From any rows to the same inputs. Nothing here reads an action or a reward."""
+    """From any rows to the same inputs. Nothing here reads a reward, or a row's own action."""
 
     names: tuple[str, ...]  # of the formula's design columns
     in_formula: tuple[str, ...]
@@ -52,8 +52,8 @@ class Features:
     levels: dict[str, tuple[object, ...] | None]
     grouping: Grouping
     targets: tuple[Policy, ...]  # those that need a logger
-    # From rows to their case weights. Whoever was oversampled may also have been treated otherwise.
-    weights: Callable[[Rows], FloatArray] | None = None
+    # Other contexts, which are worked out from the rows.
+    derived: tuple[Callable[[Rows], Covariate], ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -71,8 +71,7 @@ class Features:
         parts = [part for target in self.targets for part in target.walk()]
         contexts = [self._column(name, rows) for name in self.others]
         contexts += [signal for part in parts for signal in part.signals(rows)]
-        if self.weights is not None:
-            contexts.append(Covariate("log case weight", np.log(self.weights(rows).clip(1e-300))))
+        contexts += [derive(rows) for derive in self.derived]
         return [context for context in contexts if len(context.levels or ()) <= MAX_LEVELS]
 
     def contexts(self, rows: Rows) -> tuple[Covariate, ...]:
@@ -83,6 +82,7 @@ class Features:
             own = [self._column(name, rows) for name in self.in_formula if name not in by]
             return (*own, *self._beyond_formula(rows), *self.groups(rows))
 
+        rows = rows.origin or rows
         return rows.once(self, gather)
 
     def inputs(self, rows: Rows) -> Regressors:
@@ -118,3 +118,4 @@ class LoggerData:
     split: Split
     sample: ModelRows  # for the models that we fit ourselves
     epsilon: float
+    targets: tuple[Policy, ...]  # whose weights it must get right

@@ -11,7 +11,6 @@ from pacopp_stats.behavior.estimation.choices import ChoiceModel, fit_choices
 from pacopp_stats.behavior.estimation.doses import DoseModel, fit_doses
 from pacopp_stats.behavior.estimation.estimators import fit_estimator
 from pacopp_stats.behavior.estimation.inputs import Regressors
-from pacopp_stats.behavior.estimation.shape import check_heaps
 from pacopp_stats.behavior.features import Features, LoggerData, with_covariates
 from pacopp_stats.behavior.loggers import (
     Known,
@@ -32,6 +31,7 @@ from pacopp_stats.behavior.strata import fit_strata
 from pacopp_stats.common.arrays import take_rows
 from pacopp_stats.common.whitening import whitening
 from pacopp_stats.data.labels import find_label
+from pacopp_stats.data.limits import check_chances
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.formula.matrices import Design
@@ -67,8 +67,6 @@ def fit_logger(behavior: object, log: LoggerData, rng: np.random.Generator) -> L
         return _likeliest(behavior, log)
     if isinstance(behavior, Strata):
         return fit_strata(behavior, log)
-    if not rows.labels:
-        check_heaps(action.values, action.name)
     if behavior is None:
         return with_habits(_searched(log), log, partial(_repaired, log))
     if isinstance(behavior, NamedTerms):
@@ -138,7 +136,7 @@ def _predicts_residuals(logger: Modelled, log: LoggerData) -> bool:
     x = take_rows(log.features.inputs(log.rows).x, rows)
     white = x @ whitening(x)
     df, spare = white.shape[1] - 1, len(rows) - white.shape[1]
-    wanted = wanted_events(logger, log.features.targets, log.rows)
+    wanted = wanted_events(logger, log.targets, log.rows)
     for event in wanted if df > 0 and spare > 0 else ():
         residuals = (event.happened - event.chance)[rows]
         residuals -= residuals.mean()
@@ -154,7 +152,7 @@ def _repaired(log: LoggerData, inputs: RegressorsOf, given: list[str]) -> Modell
     assert among is not None
 
     def probe(logger: Modelled) -> list[Probe]:
-        wanted = wanted_events(logger, features.targets, rows)
+        wanted = wanted_events(logger, log.targets, rows)
         return probes(logger, rows, features.contexts(rows), wanted, among, log.sample.sampling)
 
     return repaired(
@@ -179,8 +177,9 @@ def _model(
     inputs, *spread = (read(rows) for read in readers)
     model: ChoiceModel | DoseModel
     if rows.labels:
+        check_chances(len(rows), len(rows.labels))
         family = "logistic" if len(rows.labels) <= 2 else "multinomial"
-        named = (label for target in log.features.targets for label in target.labels())
+        named = (label for target in log.targets for label in target.labels())
         focus = {find_label(label, rows.labels) for label in named}
         sample = replace(sample, focus=tuple(sorted(code for code in focus if code is not None)))
         model = fit_choices(inputs, rows.action.values, len(rows.labels), sample, kept)

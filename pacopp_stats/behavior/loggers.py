@@ -12,17 +12,18 @@ from pacopp_stats.behavior.estimation.basis import Form
 from pacopp_stats.behavior.estimation.doses import spread_inputs
 from pacopp_stats.behavior.estimation.inputs import Covariates, Regressors
 from pacopp_stats.behavior.selection.probe import Event, Probe, events
-from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, jitter
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, jitter
 from pacopp_stats.common.findings import Finding, Refusal
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, listing
 from pacopp_stats.policies import Policy
-from pacopp_stats.policies.distributions import Actions, Categorical, Doses, rescale
+from pacopp_stats.policies.distributions import Actions, Categorical, rescale
 from pacopp_stats.sampling.units import Sampling
 
 # How far a linear predictor is moved, to take a derivative.
 STEP = 1e-6
 FITTED_MODEL = "a fitted model"
+SEVERAL = " If several loggers made the log, give behavior=Pooled(column, {label: policy})."
 
 T = TypeVar("T")
 RegressorsOf: TypeAlias = Callable[[Rows], Regressors]
@@ -83,9 +84,12 @@ class Logger(ABC):
         return None
 
     @property
-    def forms(self) -> tuple[Form, ...]:
-        """Those that a search gave its linear predictors."""
-        return ()
+    def approximate(self) -> bool:
+        """Whether its own form shows that it is only near the truth."""
+        return False
+
+    def for_target(self, policy: Policy) -> "Logger":
+        return self
 
     @abstractmethod
     def _actions(self, rows: Rows) -> Actions: ...
@@ -207,10 +211,10 @@ class Known(Logger):
     def assumption(self, action: str, contexts: str) -> str:
         return f"{action} really was chosen as stated"
 
-    def findings(self, rows: Rows) -> Iterator[Finding]:
+    def findings(self, rows: Rows, among: BoolArray | bool = True) -> Iterator[Finding]:
         action = rows.action
         actions = self.actions(rows)
-        impossible = np.isneginf(actions.log_density(action.values))
+        impossible = np.isneginf(actions.log_density(action.values)) & among
         if impossible.any():
             untried = getattr(actions, "untried", ())
             yield Refusal(
@@ -219,7 +223,8 @@ class Known(Logger):
                 f"{action.show(action.values[impossible.argmax()])}, yet {impossible.sum():,} rows "
                 "of the log have an action that it rules out, so it is not what chose them. "
                 + (f"It names {listing(untried)}, which the log never has. " if untried else "")
-                + "Correct it, or leave behavior out to have it estimated.",
+                + "Correct it, or leave behavior out to have it estimated."
+                + SEVERAL * (among is True),
             )
 
 
@@ -255,8 +260,8 @@ class Modelled(Logger):
     smooth = True
 
     @property
-    def forms(self) -> tuple[Form, ...]:
-        return self.model.forms if self.traits.searched else ()
+    def approximate(self) -> bool:
+        return self.traits.searched and self.model.approximate
 
     @property
     def added(self) -> tuple[str, ...]:
@@ -298,14 +303,15 @@ class Modelled(Logger):
     def _move_doses(
         self, rows: Rows, shift: int, stretch: int
     ) -> tuple[FloatArray, FloatArray, Actions]:
-        usual, dose = cast(Doses, self.actions(rows)), rows.action.values
-        mean, sd = self.model.placed(*(read(rows) for read in self.inputs))
+        model, inputs = self.model, [read(rows) for read in self.inputs]
+        usual, (mean, sd) = model.modelled(*inputs), model.placed(*inputs)
+        dose = rows.action.values if model.warp is None else model.warp.scores(rows.action.values)
         typical = float(np.median(sd))
         moved = rescale(usual, STEP * (shift * typical - stretch * mean), 1 + STEP * stretch)
         score = (moved.log_density(dose) - usual.log_density(dose)) / STEP
         # Whatever the shape, the mean is fitted by weighted least squares and the scale by squares.
         z = (dose - mean) / sd
-        return z * typical / sd if shift else z**2 - 1, score, moved
+        return z * typical / sd if shift else z**2 - 1, score, model.unwarped(moved)
 
 
 def whitened(form: Form, inputs: Regressors) -> tuple[int, Callable[[slice], Matrix]]:

@@ -12,6 +12,7 @@ from pacopp_stats.behavior.selection.probe import Event, Probe, repaired
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common.arrays import Array, FloatArray, IntArray, Selection, blocks
 from pacopp_stats.data.covariates import Covariate
+from pacopp_stats.data.limits import MAX_ACTIONS, check_chances
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.policies.distributions import Actions, Categorical, Density
 from pacopp_stats.sampling.units import Sampling
@@ -21,7 +22,9 @@ _FEW_GAPS = 5
 
 
 def with_action(inputs: Regressors, action: Covariate) -> Regressors:
-    return replace(with_covariates(inputs, [action]), contexts=(*inputs.contexts, action))
+    """Many items get no column each, but the search may still pick any of them out."""
+    entering = [action] * (len(action.levels or ()) <= MAX_ACTIONS)
+    return replace(with_covariates(inputs, entering), contexts=(*inputs.contexts, action))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class MissingnessModel:
         inputs, gaps = features.inputs(rows), int(np.isnan(rows.reward).sum())
         bare = gaps <= _FEW_GAPS
         inputs = with_action(features.bare_inputs(rows) if bare else inputs, rows.action)
-        if rows.labels:
+        if rows.labels and not rows.many_labels:
             sample = sample.split_by(rows.action.values, len(rows.labels))
         recorded, among = (~np.isnan(rows.reward)).astype(int), sample.search
         assert among is not None
@@ -84,6 +87,7 @@ class MissingnessModel:
         inputs = self.inputs(rows)
         if not isinstance(logger, Categorical):
             return _RecordedDoses(logger, self, inputs, rows.action)
+        check_chances(len(rows), len(rows.labels))
         chances = np.zeros((len(rows.labels), len(rows)))
         wanted = target if isinstance(target, Categorical) else logger
         for code in np.flatnonzero(wanted.chances.any(axis=1)):

@@ -1,6 +1,6 @@
 """A logger of which only a column of propensities is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,10 +9,11 @@ import numpy as np
 from pacopp_stats.behavior.estimation.guesses import Constant, Guess, Sightings
 from pacopp_stats.behavior.features import Features
 from pacopp_stats.behavior.loggers import Logger, Propensity, Traits
-from pacopp_stats.common.arrays import IntArray, take_rows, thinned
+from pacopp_stats.common.arrays import IntArray, Matrix, take_rows, thinned
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.policies import Logged, Policy
+from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.policies.relative import completed
 
@@ -45,8 +46,9 @@ class Propensities(Logger):
                 "behavior out to have that estimated. If they were not, the log speaks only for "
                 "StatusQuo()."
             )
-        some = training[thinned(len(training), _FITTED_ROWS)]
-        x = take_rows(features.inputs(rows).x, some)
+        # Many items have no guess but a chance for each, and that takes many more rows to see.
+        some = training[thinned(len(training), max(_FITTED_ROWS, 50 * count * rows.many_labels))]
+        x = take_rows(cls._inputs(features, rows), some)
         seen = Sightings(x, rows.action.values[some], count, column[some])
         return cls(policy, features, seen, Traits(hides_holes=seen.hides_holes()))
 
@@ -60,7 +62,14 @@ class Propensities(Logger):
         return self.seen.count == 2 and self.seen.trial is None
 
     def _guess(self, rows: Rows) -> Actions:
-        return self._design.actions(self.features.inputs(rows).x)
+        guess = self._design.actions(self._inputs(self.features, rows))
+        if not (rows.many_labels and isinstance(guess, Categorical)):
+            return guess
+        return replace(Catalogue.shared(guess.chances[:, 0]), bounded=bool(np.any(guess.floor)))
+
+    @staticmethod
+    def _inputs(features: Features, rows: Rows) -> Matrix:
+        return rows.x[:, :1] if rows.many_labels else features.inputs(rows).x
 
     def _actions(self, rows: Rows) -> Actions:
         if not self._paired:

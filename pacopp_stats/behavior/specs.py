@@ -1,12 +1,14 @@
 """The ways to say how the logged actions were chosen, besides a policy, terms or an estimator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.policies import Discrete, Logged, Policy, as_policy
+from pacopp_stats.policies.discrete import checked_label
 
 
 @dataclass(frozen=True, init=False)
@@ -55,12 +57,39 @@ class BestOf:
         object.__setattr__(self, "policies", candidates)
 
 
+@dataclass(frozen=True, init=False)
+class Pooled:
+    """Each row came from the logger that `column` names, and these are the loggers' policies.
+
+    The weights use their mixture, so one logger's exploration covers for another's holes.
+
+    Examples
+    --------
+    >>> from pacopp_stats import Uniform
+    >>> list(Pooled("bucket", {"explore": Uniform(), "exploit": "b"}).loggers)
+    ['explore', 'exploit']
+    """
+
+    column: str
+    loggers: dict[Hashable, Policy]
+
+    def __init__(self, column: str, loggers: Mapping[Any, object]) -> None:
+        if not (isinstance(column, str) and isinstance(loggers, Mapping) and loggers):
+            raise BehaviorError(
+                f"Pooled({column!r:.40}, {loggers!r:.40}) does not say which logger served each "
+                "row. Give a column's name and a dict, such as {'explore': Uniform(), 'rule': ...}."
+            )
+        object.__setattr__(self, "column", column.strip())
+        policies = {checked_label(label): as_policy(each) for label, each in loggers.items()}
+        object.__setattr__(self, "loggers", policies)
+
+
 def as_behavior(given: object) -> object:
     """The `behavior` option, with its short forms written out."""
     if isinstance(given, Mapping | pd.DataFrame):
         return Discrete(given)
     estimator = hasattr(given, "fit") and not isinstance(given, type)
-    if given is None or isinstance(given, str | Policy | Strata | BestOf) or estimator:
+    if given is None or isinstance(given, str | Policy | Strata | BestOf | Pooled) or estimator:
         return given
     shown = f"a {type(given).__name__}" if pd.api.types.is_list_like(given) else repr(given)
     raise BehaviorError(
@@ -73,4 +102,6 @@ def as_behavior(given: object) -> object:
 def stated_policies(behavior: object) -> tuple[Policy, ...]:
     if isinstance(behavior, BestOf):
         return behavior.policies
+    if isinstance(behavior, Pooled):
+        return tuple(behavior.loggers.values())
     return (behavior,) if isinstance(behavior, Policy) else ()

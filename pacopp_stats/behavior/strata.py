@@ -12,6 +12,7 @@ from pacopp_stats.behavior.loggers import LinearPredictor, Logger, odds_predicto
 from pacopp_stats.behavior.specs import Strata
 from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, pair_products
 from pacopp_stats.data.labels import find_label
+from pacopp_stats.data.limits import check_chances
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, listing
 from pacopp_stats.policies import Policy, Tilt
@@ -65,6 +66,7 @@ class Stratified(Logger):
         shares = self.counts / self.counts.sum(axis=0)
         if not self.columns:
             return Categorical.constant(shares[:, 0])
+        check_chances(len(rows), len(shares))
         return Categorical(shares[:, self.codes(rows)])
 
     def _where(self) -> str:

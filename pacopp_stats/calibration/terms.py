@@ -51,8 +51,8 @@ class Scored:
             kept = accepted(draws, weights.capped + weights.excess, weights.bound)
             scores = np.where(accepted(draws, weights.excess, weights.bound), np.inf, scores)
         rows = np.flatnonzero(kept & self.sampling.one_of_each(len(kept), rng))
-        ones = np.ones(len(rows))
-        return Scored(self.rows[rows], scores[rows], Weights(ones, 0 * ones, ones, bound=1.0))
+        zeros, ones = (np.broadcast_to(value, len(rows)) for value in (0.0, 1.0))
+        return Scored(self.rows[rows], scores[rows], Weights(ones, zeros, ones, bound=1.0))
 
 
 def accepted(draws: FloatArray, weight: FloatArray, bound: float) -> BoolArray:

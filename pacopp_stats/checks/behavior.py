@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from pacopp_stats.behavior.clusters import HABIT_CLUSTERS, are_clustered
+from pacopp_stats.behavior.composite import PooledLoggers
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
-from pacopp_stats.behavior.loggers import Logger, probes, wanted_events
+from pacopp_stats.behavior.loggers import SEVERAL, Logger, probes, wanted_events
 from pacopp_stats.behavior.selection.probe import Probe
+from pacopp_stats.behavior.specs import stated_policies
 from pacopp_stats.behavior.strata import TILT_TOLERANCE, tilt_bias
 from pacopp_stats.checks.gaps import ColumnGaps, Gaps, PolicyGaps, PopulationGaps
 from pacopp_stats.checks.leakage import blame_target
@@ -74,10 +77,15 @@ def _gaps(log: PreparedLog, plain: Ratios, usual: Actions, cap: float) -> Gaps:
 
 
 def check_logger(
-    log: PreparedLog, policy: Policy, plain: Ratios, caps: Sequence[Cap], sizes: FloatArray | None
+    log: PreparedLog,
+    policy: Policy,
+    logger: Logger,
+    plain: Ratios,
+    caps: Sequence[Cap],
+    sizes: FloatArray | None,
 ) -> Iterator[Finding]:
     """Whether the log contradicts its account of the actions."""
-    logger, rows, split = log.logger, log.rows, log.split
+    rows, split = log.rows, log.split
     if (lacking := never_taken(log, plain)) and locate_violation(log, plain).mass:
         yield from check_violation(log, locate_violation(log, plain))
         yield Caution(
@@ -91,14 +99,14 @@ def check_logger(
     misfit = worst_misfit(log, log.contexts, gaps, found, seen)
     if misfit.failed:
         yield from check_violation(log, locate_violation(log, plain))
-        yield Refusal(BehaviorError, _contradiction(log, policy, misfit))
+        yield Refusal(BehaviorError, _contradiction(log, policy, logger, misfit))
     words = "only a slight misfit" if misfit.gap else "no clear misfit"
     yield Verdict("Behaviour", misfit.gap, f"{words} in the regions checked")
 
 
-def _contradiction(log: PreparedLog, policy: Policy, misfit: Misfit) -> str:
+def _contradiction(log: PreparedLog, policy: Policy, logger: Logger, misfit: Misfit) -> str:
     action, cost = log.rows.action.name, "Limits built on it could break the promise."
-    if log.logger.traits.searched:
+    if logger.traits.searched and not stated_policies(log.options.behavior):
         return (
             f"no model that was tried explains how {action!r} was chosen: {misfit.where}. {cost} "
             "Give the true policy or Logged(column) as behavior, name terms that capture it, or "
@@ -110,7 +118,7 @@ def _contradiction(log: PreparedLog, policy: Policy, misfit: Misfit) -> str:
     return (
         f"the log contradicts the given account of how {action} was chosen: {misfit.where}. {cost} "
         f"{blame_target(log, policy)}{log.logger.remedy}, or leave behavior out to have a model "
-        f"chosen.{dropped}"
+        f"chosen.{dropped}{SEVERAL * (logger.stated is not None)}"
     )
 
 
@@ -164,3 +172,31 @@ def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[F
                     f"{HABIT_CLUSTERS / log.options.epsilon:,.0f} or more, nearly all with rows "
                     "of each action, the default behavior=None would compare within them.",
                 )
+
+
+def check_pooling(log: PreparedLog, logger: Logger) -> Iterator[Finding]:
+    """Whether the logger that served a row predicts its reward, given its contexts and action.
+
+    Given those, each logger's chance of having served it is known. So no model of the reward has to
+    be right, and its residuals only make the test sharper.
+    """
+    if not isinstance(logger, PooledLoggers):
+        return
+    chosen = log.rewarded(_TESTED_ROWS)
+    rows, units = log.rows.take(chosen), log.split.sampling.take(chosen)
+    chances = logger.served_by(log.rows)[:, chosen]
+    surprises = (
+        logger.kinds(log.rows).action.values[chosen] == np.arange(len(chances))[:, None]
+    ) - chances
+    residuals = standard_residuals(rows, units.alternate(len(rows)))
+    bar = -special.ndtri(special.ndtr(-_CONFOUNDED_Z) / max(len(chances) - 1, 1))
+    for line in residuals, np.abs(residuals) - np.abs(residuals).mean():
+        sums = units.sums(surprises * line)
+        if (np.abs(sums.sum(axis=1)) > bar * np.linalg.norm(sums, axis=1) + 1e-9).any():
+            yield Refusal(
+                BehaviorError,
+                f"{logger.column} predicts {log.reader.reward_name} beyond the contexts and "
+                f"{rows.action.name}, as when loggers serve different users. One logger's rows "
+                "then cannot stand in for another's, and the limits would be wrong. Add the "
+                "contexts that decided the logger, or keep to the rows of one that explored.",
+            )

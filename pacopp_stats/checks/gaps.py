@@ -6,8 +6,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pacopp_stats.common.arrays import Array, FloatArray, IntArray, Matrix, Selection, jitter
+from pacopp_stats.common.arrays import (
+    Array,
+    FloatArray,
+    IntArray,
+    Matrix,
+    Selection,
+    jitter,
+    sums_by,
+)
 from pacopp_stats.data.covariates import Covariate
+from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses
 
 _USUAL_CAP = 20.0  # Where the fit has none, and the least that a short log's is cut to.
@@ -54,6 +63,8 @@ class PolicyGaps:
             members = np.eye(len(shares))[used]
             if len(used) > 1:
                 names, members = ["rows", *names], np.vstack((members.sum(axis=0), members))
+        elif isinstance(target, Catalogue):
+            names, members = ["rows"], np.ones((1, 10))
         else:
             names = [
                 f"rows with {action.name} in the {part} of the target's range" if part else "rows"
@@ -67,22 +78,23 @@ class PolicyGaps:
         taken, target, logger = self.taken[rows], self.target.take(rows), self.logger.take(rows)
         if isinstance(target, Categorical):
             assert isinstance(logger, Categorical)
-            cell, weight, masses, weights = self._choices(taken, target, logger)
+            cell, weight, masses, squares = self._choices(taken, target, logger)
         else:
             assert not isinstance(logger, Categorical)
-            cell, weight, masses, weights = self._doses(taken, target, logger)
+            cell, weight, masses, squares = self._doses(taken, target, logger)
         shape = len(self.members), len(taken)
         expected = self.members @ masses
-        variances = np.maximum(self.members @ (masses * weights) - expected**2, 0)
+        variances = np.maximum(self.members @ squares - expected**2, 0)
         gaps = self.members.take(cell, axis=1) * weight - expected
         return gaps, np.broadcast_to(variances, shape), np.broadcast_to(expected, shape)
 
     def _choices(
         self, taken: IntArray, target: Categorical, logger: Categorical
     ) -> tuple[IntArray, FloatArray, Matrix, Matrix]:
-        """Each row's cell and weight, then every cell's mass under the cap and its weight."""
+        """Each row's cell and weight, then every cell's capped mass, and that times its weight."""
         weights = np.minimum(target.chances / (logger.chances + 1e-300), self.cap)
-        return taken, Categorical(weights).chance(taken), weights * logger.chances, weights
+        masses = weights * logger.chances
+        return taken, Categorical(weights).chance(taken), masses, masses * weights
 
     def _doses(
         self, taken: FloatArray, target: Doses, logger: Doses
@@ -94,8 +106,16 @@ class PolicyGaps:
         logs = logs - np.maximum(logger.log_density(doses), -1e200)
         ratios = np.exp(np.clip(logs, -200, 200))
         weights = np.minimum(ratios, self.cap)
-        cell = np.minimum(10 * target.cdf(taken), 9).astype(np.intp)
-        return cell, weights[0], weights[1:] / ratios[1:] / 10, weights[1:]
+        cells = np.minimum(10 * target.cdf(doses), 9).astype(np.intp)
+        # A mixture does not give its doses in order, so several may fall in one tenth.
+        places, masses = (
+            cells[1:] * len(taken) + np.arange(len(taken)),
+            weights[1:] / ratios[1:] / 10,
+        )
+        masses *= logs[1:] > -1e99  # An action that was never logged has no density in either law.
+        lines = np.array([masses.ravel(), (masses * weights[1:]).ravel()])
+        masses, squares = sums_by(places.ravel(), places.size, lines).reshape(2, 10, -1)
+        return cells[0], weights[0], masses, squares
 
 
 @dataclass(frozen=True, eq=False)

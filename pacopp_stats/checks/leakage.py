@@ -33,6 +33,7 @@ from pacopp_stats.data.frames import detached
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError
 from pacopp_stats.policies import Always, Policy
+from pacopp_stats.policies.catalogues import Labels
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.study.log import PreparedLog
 
@@ -120,6 +121,8 @@ class Nudger:
         source, shuffled = rows.source.take(rows.columns.position), rng.permutation(len(rows))
         shown = (name for name in source.columns if name not in rows.hidden)
         names = [name for name in shown if _is_quantity(source[name], features)]
+        if rows.many_labels:  # Whole numbers are then likely to be items.
+            names = [name for name in names if (source[name] % 1).any()]
         ordered = {name: source[name].dropna().sort_values() for name in names}
         scores = np.empty((len(names), len(rows)))
         for line, name in zip(scores, names, strict=True):
@@ -149,7 +152,7 @@ class Nudger:
         columns = replace(rows.columns, position=np.arange(len(rows)))
         nudged = replace(rows, source=moved, columns=columns)
         target = self.policy.actions(nudged, lambda: self.usual.take(chosen))
-        if isinstance(target, Categorical):
+        if isinstance(target, Labels):
             return target.chance(rows.action.values)
         # A density has no natural scale, but twice the nearer tail is 1 where it peaks.
         return 1 - np.abs(2 * target.cdf(rows.action.values) - 1)
@@ -168,17 +171,23 @@ def _sensitive(log: PreparedLog, policy: Policy, chosen: IntArray) -> tuple[bool
     """Whether a near move costs it too much of the lucky rewards, and of the logged actions."""
     if not policy.runs_code or policy.tabled:
         return False, False
+    # Among many items a memory follows far more rows than chance allows. Their weights show it.
+    if log.rows.many_labels and not log.logger.basis:
+        return False, False
     rows, rng = log.rows.take(chosen), log.options.rng("memorising")
     usual = log.logger.actions(log.rows).take(chosen)
     nudger = Nudger.of(policy, rows, usual, log.features, rng)
     try:
-        if not nudger.ordered or _turns(nudger, rng) <= _MOST_TURNS:
+        # No path returns to one item among many, so there a memory does not turn.
+        if not nudger.ordered or not (rows.many_labels or _turns(nudger, rng) > _MOST_TURNS):
             return False, False
         fall = _excess_fall(nudger, rng)
     except PolicyError:  # A function that works on nothing but the log cannot be tried on others.
         return False, False
-    residuals = standard_residuals(rows, np.arange(len(rows)) % 2 == 0)
     means = log.split.sampling.take(chosen).means
+    if rows.many_labels:
+        return False, _clearly_positive(means(fall))
+    residuals = standard_residuals(rows, np.arange(len(rows)) % 2 == 0)
     rewards = _clearly_positive(means(fall * residuals))
     rewards = rewards or _neighbours_disagree(nudger, residuals)
     return rewards, _clearly_positive(means(fall))

@@ -4,11 +4,10 @@ So no row's own reward enters its prediction. Each action gets the least-squares
 plus a ridge regression of what those leave in its own, so that a rare action borrows from the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from pacopp_stats.common.arrays import (
     BoolArray,
@@ -20,14 +19,17 @@ from pacopp_stats.common.arrays import (
     thinned,
 )
 from pacopp_stats.common.whitening import whitening
+from pacopp_stats.data.limits import check_chances
 from pacopp_stats.data.rows import Rows
+from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical
+from pacopp_stats.policies.mixtures import dose_moments
 
 _FITTED_ROWS = 200_000  # at most, to bound the time
 # In rows. It settles what an action's own rows cannot, and is lost among a few dozen.
 _RIDGE = 1.0
-# Gauss–Hermite quadrature, for the moments of a target's dose.
-_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(7)
+# Among many items, each has a level of its own, which is shrunk as by so many rows.
+_ITEM_RIDGE = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +40,15 @@ class OutcomeRegression:
     taken: FloatArray  # the prediction at each row's own action
     origin: float = 0.0
     scale: float = 1.0
+    # Among many items: the rows on one side, and what each item adds on the other side and on that.
+    items: tuple[BoolArray, Matrix] | None = None
 
     @classmethod
     def fit(cls, rows: Rows, calibrating: BoolArray, *, reads_action: bool = True) -> Self:
         action, count = rows.action.values, len(rows.labels)
+        if reads_action and rows.many_labels:
+            return cls._by_item(rows, calibrating)
+        check_chances(len(rows), count * reads_action)
         if not reads_action:
             action, count = np.zeros(len(rows), dtype=int), 1
         origin, scale = (0.0, 1.0) if count else (action.mean(), action.std() or 1.0)
@@ -61,13 +68,28 @@ class OutcomeRegression:
         taken = parts[action, np.arange(len(rows))] if count else (parts * powers).sum(axis=0)
         return cls(parts, taken, origin, scale)
 
+    @classmethod
+    def _by_item(cls, rows: Rows, half: BoolArray) -> Self:
+        shared, action = cls.fit(rows, half, reads_action=False), rows.action.values
+        left, size = rows.reward - shared.taken, len(rows.labels) + 1
+        levels = np.empty((2, size))
+        for line, other in zip(levels, (half, ~half), strict=True):
+            other = other & ~np.isnan(left)
+            sums, counts = (np.bincount(action[other], each, size) for each in (left[other], None))
+            line[:] = sums / (counts + _ITEM_RIDGE)
+        return replace(
+            shared, taken=shared.taken + levels[half.astype(int), action], items=(half, levels)
+        )
+
     def under(self, target: Actions) -> FloatArray:
         """Each row's predicted reward under a target."""
         if isinstance(target, Categorical):
             # An action that was never logged has no model, so the one taken stands in.
             return self.taken + ((self.parts - self.taken) * target.chances).sum(axis=0)
-        doses = (target.quantile(special.ndtr(_NODES)[:, None]) - self.origin) / self.scale
-        mean, square = (_MASSES @ each / _MASSES.sum() for each in (doses, doses**2))
+        if isinstance(target, Catalogue) and self.items is not None:
+            half, levels = self.items
+            return self.parts[0] + np.where(half, *(target.mean_of(line) for line in levels[::-1]))
+        mean, square = dose_moments(target, self.origin, self.scale)
         return self.parts[0] + self.parts[1] * mean + self.parts[2] * square
 
 

@@ -14,12 +14,15 @@ from typing import cast
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
+from pacopp_stats.behavior.loggers import SEVERAL
 from pacopp_stats.behavior.selection.scan import CLOSE_SHARE, describe_rows, describing_box
 from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, jitter, thinned
 from pacopp_stats.common.findings import Caution, Finding, Refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.errors import OverlapError, counted, listing, suggestion
+from pacopp_stats.policies import Logged
+from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.weights.ratios import Ratios
@@ -77,7 +80,11 @@ def find_violation(
     else:
         assert not isinstance(logger, Categorical)
         rows = np.arange(len(taken))[thinned(len(taken))]
-        missing = _untried_doses(taken, target.take(rows), logger, rows, action.name)
+        if isinstance(target, Catalogue):
+            ratios = Ratios(np.zeros(len(rows)), None, target.take(rows), logger.take(rows))
+            missing = {f"the policy's {action.name}": ratios.excess([1e300])[0]}
+        else:
+            missing = _untried_doses(taken, target.take(rows), logger, rows, action.name)
         some = take_covariates(contexts, rows)
         parts = [(share(m), partial(_beyond, some, what, m)) for what, m in missing.items()]
     total = sum(mass for mass, _ in parts)
@@ -147,7 +154,10 @@ def check_untried(log: PreparedLog, plain: Ratios) -> Iterator[Finding]:
     if not plain.untried:
         return
     action, labels = log.rows.action, log.rows.labels
-    mass = 1 - cast(Categorical, plain.target).chances.sum(axis=0).mean()
+    if isinstance(target := plain.target, Catalogue):
+        mass = float(np.mean(target.mean_of(np.append(np.zeros(target.count), 1))))
+    else:
+        mass = 1 - cast(Categorical, target).chances.sum(axis=0).mean()
     spellings = {str(label).strip().casefold() for label in labels}
     misspelt = any(str(label).strip().casefold() in spellings for label in plain.untried)
     message = (
@@ -179,7 +189,7 @@ def _locate(log: PreparedLog, plain: Ratios) -> PositivityViolation:
         log.contexts,
         rows.action.values,
         cast(Actions, plain.target),
-        log.logger.actions(rows),
+        cast(Actions, plain.logger),
         training=~log.halves,
         fitted=log.logger.smooth,
         action=rows.action,
@@ -212,7 +222,7 @@ def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
     return (
         f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy does, "
         f"and the limits may miss only {percent(log.options.epsilon)}. {remedy}, or name other "
-        "cases with population=."
+        f"cases with population=.{SEVERAL * isinstance(log.options.behavior, Logged)}"
     )
 
 

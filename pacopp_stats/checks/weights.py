@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import take_covariates
+from pacopp_stats.behavior.loggers import SEVERAL
 from pacopp_stats.behavior.selection.rules import regions
 from pacopp_stats.calibration.gaffke import p_value
 from pacopp_stats.checks.leakage import blame_target
@@ -64,7 +65,7 @@ def check_low_mean(log: PreparedLog, ratios: Ratios, *, everywhere: bool) -> Ite
                 f"the weights average {number(weight.mean())} {words}, not 1, so the logger seldom "
                 "or never did there what the policy does, or its reward went unrecorded, or the "
                 "stated chances are too large. The log cannot speak for those cases: keep the "
-                "policy to actions that were tried.",
+                f"policy to actions that were tried.{SEVERAL}",
             )
 
 

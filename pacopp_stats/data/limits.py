@@ -5,8 +5,10 @@ from pacopp_stats.errors import DataError, FormulaError
 # A fit solves dense systems as wide as the design, and every level takes a column.
 MAX_COLUMNS = 1_000
 MAX_LEVELS = 1_000
-# With more values than this, a numeric action is a dose.
-MAX_ACTIONS = 200
+# With more actions than the first, no table of actions by rows is kept.
+MAX_ACTIONS, MAX_ITEMS = 200, 1_000_000
+# Where one is, rows times actions: 2 GB, of which a fit holds a few copies.
+MAX_CHANCES = 250_000_000
 # Rows times columns: 16 GB.
 MAX_CELLS = 2_000_000_000
 # Variables in one interaction. The work of choosing its contrasts doubles with each.
@@ -31,6 +33,16 @@ def check_cells(rows: int, width: int) -> None:
             f"{rows:,} rows by {width:,} design columns would take {8e-9 * width * rows:,.0f} GB, "
             f"and the limit is {8e-9 * MAX_CELLS:,.0f} GB. Use fewer terms or levels, or a "
             "random sample of the rows."
+        )
+
+
+def check_chances(rows: int, actions: int) -> None:
+    """Refuse a table of each action's chance in each row that is larger than the limit."""
+    if rows * actions > MAX_CHANCES:
+        raise DataError(
+            f"this needs a value for each of {actions:,} actions in each of {rows:,} rows, and the "
+            f"limit is {MAX_CHANCES:,} in all. Merge actions, use a random sample of the rows, or "
+            "give each policy's chance of the logged action with Logged."
         )
 
 

@@ -11,7 +11,9 @@ import pandas as pd
 from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, take_rows
 from pacopp_stats.data.columns import Columns
 from pacopp_stats.data.covariates import Covariate
+from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.data.labels import Levels, as_index
+from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.storage import style_of
 
 T = TypeVar("T")
@@ -27,6 +29,8 @@ class Rows:
     action: Covariate
     reward: FloatArray
     x: Matrix
+    heaps: Heaps | None = None  # by which the doses were spread
+    origin: "Rows | None" = None  # the same rows with their own actions, if these are coarser
     _remembered: list[tuple[object, str, Any]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
@@ -49,6 +53,11 @@ class Rows:
         """The logged actions; none if they are doses."""
         return self.action.levels or ()
 
+    @property
+    def many_labels(self) -> bool:
+        """Whether there are too many for a table of actions by rows."""
+        return len(self.labels) > MAX_ACTIONS
+
     @cached_property
     def visible(self) -> pd.DataFrame:
         """What a policy's function is given: the user's columns and index, with text tidied."""
@@ -60,7 +69,7 @@ class Rows:
     def take(self, chosen: IntArray) -> "Rows":
         columns = self.columns.take(chosen)
         action, x = self.action.take(chosen), take_rows(self.x, chosen)
-        return Rows(self.source, columns, self.hidden, action, self.reward[chosen], x)
+        return Rows(self.source, columns, self.hidden, action, self.reward[chosen], x, self.heaps)
 
     def once(self, owner: object, compute: Callable[[], T], purpose: str = "") -> T:
         """Compute a value one time for these rows: a user's function may be slow, or random."""

@@ -20,7 +20,8 @@ from pacopp_stats.errors import BehaviorError, DataError, PacoppError, PolicyErr
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.factors.population import CaseWeights
 from pacopp_stats.formula.terms import evaluate_reward
-from pacopp_stats.pipeline.prepare import new_logger, with_logger
+from pacopp_stats.pipeline.modelling import new_logger
+from pacopp_stats.pipeline.prepare import with_logger
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.vet import vet_chain
 from pacopp_stats.pipeline.weigh import weigh

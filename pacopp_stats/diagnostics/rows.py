@@ -1,6 +1,7 @@
 """What a fit says of each row: its limits and part in the fit, and its recommended action."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.policies import Policy
+from pacopp_stats.policies.catalogues import Labels
 from pacopp_stats.policies.distributions import Categorical
 from pacopp_stats.prediction.predictor import Predictor, covers, hull
 from pacopp_stats.study.log import PreparedLog
@@ -74,14 +76,18 @@ def recommend(log: PreparedLog, policy: Policy, frame: pd.DataFrame) -> pd.Serie
     columns, action = log.reader.schema.read(frame, names), log.rows.action.name
     size, labels = len(columns.position), log.rows.labels
     rows = Rows.undecided(frame, columns, log.rows.hidden)
-    rows = replace(rows, action=Covariate(action, np.zeros(0, int), labels))
-    law = policy.actions(rows, no_logger) if size else Categorical(np.zeros((len(labels), 0)))
-    if isinstance(law, Categorical) and law.untried:
-        labels += law.untried
-        law = policy.actions(replace(rows, action=replace(rows.action, levels=labels)), no_logger)
-    if not isinstance(law, Categorical) or (law.chances.max(axis=0) < 1 - 1e-9).any():
+
+    def law_among(labels: tuple[object, ...]) -> Labels:
+        untaken = Covariate(action, np.zeros(0, int), labels)
+        return cast(Labels, policy.actions(replace(rows, action=untaken), no_logger))
+
+    law = law_among(labels) if size else Categorical(np.zeros((len(labels), 0)))
+    if law.untried:
+        law = law_among(labels := labels + law.untried)
+    picks = law.favourite(size)
+    if (law.chance(picks) < 1 - 1e-9).any():
         raise by_chance
     codes = np.full(len(frame), -1)
-    codes[columns.position] = law.chances.argmax(axis=0)
+    codes[columns.position] = picks
     choices = pd.Series(labels) if size == len(frame) else pd.Series(labels).convert_dtypes()
     return pd.Series(choices.array.take(codes, allow_fill=True), frame.index, name=action)

@@ -62,7 +62,10 @@ def coefficients(fit: Fit) -> pd.DataFrame:
     log, linear = fit.log, fit.scorer.band.linear
     sides = linear.coefficients() if linear else {}
     models = {side: (log.reader.design.names, each) for side, each in sides.items()}
-    models |= {f"behavior: {name}": each for name, each in log.logger.coefficients().items()}
+    models |= {
+        f"behavior: {name}": each
+        for name, each in log.logger.for_target(fit.weighting.policy).coefficients().items()
+    }
     records = [
         (model, term, float(estimate))
         for model, (terms, estimates) in models.items()

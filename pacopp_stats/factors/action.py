@@ -1,7 +1,7 @@
 """The first factor of the weight: the target against the logger."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
@@ -20,12 +20,15 @@ from pacopp_stats.checks.weights import (
 )
 from pacopp_stats.common.arrays import BoolArray, FloatArray, jitter
 from pacopp_stats.common.findings import Finding
+from pacopp_stats.common.rounding import number
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import listing
 from pacopp_stats.factors.allowance import allowance_words, allowed_for
 from pacopp_stats.factors.chain import Account, Factor, Weighting
 from pacopp_stats.policies import Learnt, Policy, StatusQuo
-from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Normal
+from pacopp_stats.policies.catalogues import Labels
+from pacopp_stats.policies.distributions import Actions, Doses, Normal
+from pacopp_stats.policies.mixtures import Point
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.weights.ratios import Ratios, density_ratio, policy_ceiling
 
@@ -48,6 +51,11 @@ class ActionFactor(Factor):
 
     policy: Policy
     logger: Logger
+    rough: bool = field(default=False, kw_only=True)  # see `Domain`
+
+    @property
+    def approximate(self) -> bool:
+        return self.rough or self.logger.approximate
 
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
         policy, logger = self.policy, self.logger
@@ -69,7 +77,7 @@ class ActionFactor(Factor):
         ratios = Ratios(weight, trusted, target, usual, ceiling, beyond, offer and offer.agreement)
         recorded = offer is not None or column is not None
         ratios = replace(ratios, estimated=bool(logger.basis) and not recorded, recorded=recorded)
-        return allowed_for(ratios, logger.forms)
+        return allowed_for(ratios, self.approximate)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         plain, caps, checked = weighting.plain, weighting.caps, log.split.checked
@@ -77,7 +85,9 @@ class ActionFactor(Factor):
         yield from check_high_mean(log, self.policy, weight)
         if self._assumes_overlap(log, plain):
             yield from check_low_mean(log, weighting.per_case(log.rows), everywhere=True)
-        yield from check_logger(log, self.policy, plain, caps, weighting.ratios.population)
+        yield from check_logger(
+            log, self.policy, self.logger, plain, caps, weighting.ratios.population
+        )
 
     def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         return check_violation(log, locate_violation(log, weighting.plain))
@@ -93,6 +103,9 @@ class ActionFactor(Factor):
     def account(self, fit: "Fit") -> Account:
         log, weighting, action = fit.log, fit.weighting, fit.log.rows.action.name
         assumptions, caveat = [self._assumption(log)], ""
+        if (heaps := log.rows.heaps) is not None:
+            reach = number(heaps.reach)
+            assumptions.append(f"values of {action} within about {reach} of each other act alike")
         if self._assumes_overlap(log, weighting.plain):
             assumptions.append("the logger could take every action that the policy takes")
             caveat = (
@@ -107,7 +120,7 @@ class ActionFactor(Factor):
             tuple(assumptions),
             (complete,) if fit.totals.missing else (),
             self.logger.basis,
-            (caveat + allowance_words(self.logger.forms, action)).strip(),
+            (caveat + allowance_words(self.approximate, action)).strip(),
             f"Each row was weighted by the ratio of the "
             f"{'probability' if log.rows.labels else 'density'} of its {action} under the target "
             f"to that under the behaviour policy ({self.logger.describe(action)}).",
@@ -150,7 +163,7 @@ def _ratio(rows: Rows, *laws: tuple[Actions | None, FloatArray | None]) -> Float
             return column if rows.labels else np.log(column)
         assert law is not None
         taken = rows.action.values
-        return law.chance(taken) if isinstance(law, Categorical) else law.log_density(taken)
+        return law.chance(taken) if isinstance(law, Labels) else law.log_density(taken)
 
     with np.errstate(all="ignore"):
         wanted, offered = (chance(*each) for each in laws)
@@ -169,7 +182,7 @@ def _ratio(rows: Rows, *laws: tuple[Actions | None, FloatArray | None]) -> Float
 
 def _moved_beyond(policy: Policy, usual: Doses, rows: Rows) -> BoolArray:
     """Whether the policy moves each row's own dose to where the logger has no density."""
-    moved = cast(Doses, policy.actions(rows, lambda: Normal(rows.action.values, 0.0)))
+    moved = cast(Doses, policy.actions(rows, lambda: Point(rows.action.values)))
     return np.isneginf(usual.log_density(moved.quantile(jitter(len(rows)))))
 
 

@@ -112,6 +112,7 @@ class ActionCondition(Factor):
         if not isinstance(usual, Categorical):
             levels = (np.arange(_NODES)[:, None] + jitter(len(rows))) / _NODES
             doses = cast(Doses, usual).quantile(levels)
+            doses = rows.heaps.recorded(doses) if rows.heaps else doses
             return np.mean([self._met_with(each, rows) for each in doses], axis=0)
         offer = self.logger.offer(rows)
         if offer is not None and len(rows.labels) == 2:

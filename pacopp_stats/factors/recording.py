@@ -71,7 +71,7 @@ class Reweighted(Factor):
         # With a ceiling before, all that could raise a weight further is this model.
         fitted = before.estimated or (before.ceiling is not None and not before.opaque)
         after = replace(before, weight=weight, trusted=trusted, logger=logger, ceiling=None)
-        return allowed_for(replace(after, estimated=fitted), self.model.model.forms)
+        return allowed_for(replace(after, estimated=fitted), self.model.model.approximate)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         plain, checked = weighting.plain, log.split.positions(log.split.checked)
@@ -132,7 +132,7 @@ class Reweighted(Factor):
             "If the gaps may depend on the reward itself, use missing='miss'.",
         )
         assumption = f"{fit.gaps_name} is missing at random, given {given}"
-        caveat = allowance_words(self.model.model.forms, "the gaps").strip()
+        caveat = allowance_words(self.model.model.approximate, "the gaps").strip()
         return replace(told, assumptions=(assumption,), basis=FITTED_MODEL, caveat=caveat)
 
     def _as_logging(self, log: PreparedLog) -> tuple[Covariates, Covariate, Actions, Actions]:

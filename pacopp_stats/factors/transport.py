@@ -52,7 +52,7 @@ def fit_transport(log: PreparedLog) -> Factor | None:
         return None
     # Whatever else drives the action is allowed for too, if the frame has it.
     others = tuple(name for name in log.features.others if name in frame)
-    features = replace(log.features, others=others, targets=(), weights=None)
+    features = replace(log.features, others=others, targets=(), derived=())
     cases, lacking, unseen = _read_cases(log, features, frame)
     pairs = zip(features.contexts(log.rows), features.contexts(cases), strict=True)
     inputs = _Alike(features, tuple(_coarser_decimals(*pair) for pair in pairs))
@@ -182,7 +182,7 @@ class Transport(Factor):
         # A fitted weight earns no credit above the cap.
         after = replace(before.among(odds), trusted=None, ceiling=None, unreached=unreached)
         after = replace(after, estimated=before.estimated or not before.recorded)
-        return allowed_for(after, self.model.forms)
+        return allowed_for(after, self.model.approximate)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         if self.cases.lacking:
@@ -228,7 +228,7 @@ class Transport(Factor):
         return Account(
             (f"given {given}, the population's cases respond as the log's do",),
             basis=FITTED_MODEL,
-            caveat=allowance_words(self.model.forms, "the population").strip(),
+            caveat=allowance_words(self.model.approximate, "the population").strip(),
             sentence="Each row was also weighted by the odds that its contexts were the target "
             f"population's and not the log's, from a logistic model in {form}.",
         )

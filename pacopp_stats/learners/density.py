@@ -33,7 +33,7 @@ _WORTHWHILE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class RewardMixture:
     """Arrays of components by rows."""
 
     shares: Matrix
@@ -58,8 +58,8 @@ class Mixture:
         lower, upper = np.append(point[::2], mode - radius), np.append(point[1::2], mode + radius)
         return Pieces(row[order], lower[order], upper[order])
 
-    def _take(self, rows: IntArray) -> "Mixture":
-        return Mixture(*(part.take(rows, axis=1) for part in vars(self).values()))
+    def _take(self, rows: IntArray) -> "RewardMixture":
+        return RewardMixture(*(part.take(rows, axis=1) for part in vars(self).values()))
 
     def _components(self, at: FloatArray) -> tuple[Matrix, Matrix]:
         """Each component's part of the density, and its slope."""
@@ -152,7 +152,7 @@ class DensityBand:
     def crossed(self, pieces: Pieces, tolerance: float) -> BoolArray:
         return pieces.lower >= pieces.upper
 
-    def _fitted(self, x: Matrix) -> tuple[FloatArray, Mixture]:
+    def _fitted(self, x: Matrix) -> tuple[FloatArray, RewardMixture]:
         features = self.scaling.features(x)
         return self.scaling.trend(features), _mixture(self.network(features), self.floor)
 
@@ -180,11 +180,11 @@ def fit_density(training: Training) -> Band:
     return DensityBand(scaling, fits[best][1], floor)
 
 
-def _mixture(outputs: Array, floor: float) -> Mixture:
+def _mixture(outputs: Array, floor: float) -> RewardMixture:
     """The mixture that a network's outputs stand for."""
     logits, means, log_sds = np.split(outputs, 3)
     odds = np.exp(np.maximum(logits - logits.max(axis=0), -30))
-    return Mixture(odds / odds.sum(axis=0), means, floor + np.exp(log_sds.clip(-15, 15)))
+    return RewardMixture(odds / odds.sum(axis=0), means, floor + np.exp(log_sds.clip(-15, 15)))
 
 
 def _deviance(outputs: Array, values: Array, floor: float) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from pacopp_stats.behavior.strata import Stratified
 from pacopp_stats.checks.weights import believed, check_high_mean
 from pacopp_stats.common.findings import announce
 from pacopp_stats.data.frames import as_frame, require_columns
+from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.diagnostics.rows import augment
 from pacopp_stats.errors import DataError, PolicyError
 from pacopp_stats.factors.chain import Weighting
@@ -115,6 +116,11 @@ def _prepare_sample(
     log = replace(
         prepare(request, sample, announce, calibrating), partitioned=True, stands_for=stands_for
     )
+    if log.rows.many_labels:
+        raise DataError(
+            f"{log.rows.action.name!r} has over {MAX_ACTIONS} actions, which a sample of a Dask "
+            "frame cannot list. Merge them, or, if the log fits in memory, pass data.compute()."
+        )
     if not isinstance(log.logger, Stratified):
         return log
     counts = pd.concat(parts.fold(count_strata, (log.reader, log.logger.columns), operator.add))

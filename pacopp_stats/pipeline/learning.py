@@ -13,6 +13,7 @@ from pacopp_stats.common.findings import announce_refusal
 from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.fingerprints import Fingerprint
+from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.rows import Rows, tidied
 from pacopp_stats.errors import PolicyError, listing
 from pacopp_stats.factors.action import ActionFactor
@@ -57,11 +58,12 @@ def learn(target: Policy, request: Request, frame: pd.DataFrame) -> Policy:
     if target.how is not None:
         rows = tidied(frame.take(training), columns.frame.take(split.training))
         return target.learn(rows, fingerprint)
-    stated = [*request.policies, target]
-    if formula.reward is None or action_labels(columns.frame[formula.action], stated) is None:
+    labels = action_labels(columns.frame[formula.action], request.policies)
+    if formula.reward is None or not 0 < len(labels or ()) <= MAX_ACTIONS:
         raise PolicyError(
-            "Learn() picks among a few actions by their rewards, so it needs a reward in the "
-            "formula, and an action that is not a dose. Bin the dose, or give Learn a function."
+            f"Learn() picks among up to {MAX_ACTIONS} actions by their rewards, so it needs a "
+            "reward in the formula, and an action that is not a dose. Bin or merge the actions, or "
+            "give Learn a function."
         )
     calibrating = np.ones(len(frame), dtype=bool)
     calibrating[training] = False

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.behavior.selection.outlining import outline
+from pacopp_stats.behavior.selection.rules import Box
 from pacopp_stats.calibration.terms import Scored
 from pacopp_stats.checks.positivity import too_many_terms, untried_shares
 from pacopp_stats.common.arrays import BoolArray, FloatArray, thinned
@@ -67,7 +68,10 @@ def narrowed(
                 domain = _left_out(log, weighting, needs, needs.hole, _HOLE_MISSED)
                 if not domain or domain.share < LEAST_SHARE:
                     continue
-                found = _within(log, asked, domain, again)
+                first, *others = domain.left_out[-1].parts
+                plain = isinstance(first, Box) and len(first.conditions) == 1 and not others
+                rough = domain.rough or (weighting.ratios.estimated and not plain)
+                found = _within(log, asked, replace(domain, rough=rough), again)
             else:
                 found = _without_thin(log, weighting, needs, find, again, level)
             if found:
@@ -125,7 +129,14 @@ def _within(
 def together(log: PreparedLog, domains: Sequence[Domain]) -> Domain:
     """What is left of the log's domain once all of these have left out their regions."""
     regions = {region.parts: region for each in domains for region in each.left_out}
-    return _with_share(log, replace(log.request.domain, left_out=tuple(regions.values())))
+    return _with_share(
+        log,
+        replace(
+            log.request.domain,
+            left_out=tuple(regions.values()),
+            rough=any(each.rough for each in domains),
+        ),
+    )
 
 
 def restricted(log: PreparedLog, domain: Domain) -> PreparedLog:

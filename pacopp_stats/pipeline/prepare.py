@@ -7,25 +7,28 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.behavior.features import Features, LoggerData
-from pacopp_stats.behavior.fitting import fit_logger
+from pacopp_stats.behavior.features import Features
 from pacopp_stats.behavior.loggers import UNNEEDED, Logger
+from pacopp_stats.behavior.specs import stated_policies
 from pacopp_stats.common.arrays import BoolArray, thinned
 from pacopp_stats.common.findings import Heed
 from pacopp_stats.data.columns import Columns, read_columns
+from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.rows import Rows
-from pacopp_stats.errors import DataError, PolicyError, listing
+from pacopp_stats.errors import DataError, PolicyError
 from pacopp_stats.factors.population import fit_case_weights, fit_condition
 from pacopp_stats.factors.recording import fit_recording
 from pacopp_stats.factors.transport import fit_transport
 from pacopp_stats.formula.matrices import Design
+from pacopp_stats.pipeline.modelling import new_logger
 from pacopp_stats.policies.values import describe, in_order
 from pacopp_stats.sampling.groups import find_grouping
 from pacopp_stats.sampling.split import Split, draw_split, require_two_parts
 from pacopp_stats.sampling.units import find_sampling
 from pacopp_stats.study.log import PreparedLog, Request
-from pacopp_stats.study.population import case_weights, outside_rows, raise_empty
+from pacopp_stats.study.options import refuse_among_many
+from pacopp_stats.study.population import case_weights, log_case_weight, outside_rows, raise_empty
 from pacopp_stats.study.reader import Reader, action_labels, check_gaps
 
 # Each gives a factor that follows the action in every target's weight, or None if it has no part.
@@ -57,7 +60,12 @@ def prepare(
         request.logged if request.weighed else (),
         request.domain,
         options.weights,
+        _heaps(request, everyone.frame[formula.action]) if labels is None else None,
     )
+    if len(labels or ()) > MAX_ACTIONS:
+        refuse_among_many(
+            request.options, request.weighed, request.action_condition, len(labels or ())
+        )
     rows = reader.rows(frame, columns)
     if np.isnan(rows.reward).all():
         lacking = [name for name in reader.logged if columns.frame[name].isna().any()]
@@ -70,14 +78,20 @@ def prepare(
     others = tuple(n for n in request.drivers if n not in (*in_formula, *options.labelled))
     levels = {name: columns.schema.levels(name) for name in (*in_formula, *others)}
     names = tuple(design.names)
-    weights = None
-    if options.weights is not None and not isinstance(options.weights, Real):
-        weights = partial(case_weights, options.weights)
-    features = Features(names, in_formula, others, levels, split.grouping, request.weighed, weights)
+    varied = options.weights is not None and not isinstance(options.weights, Real)
+    derived = (partial(log_case_weight, options.weights),) if varied and options.weights else ()
+    features = Features(names, in_formula, others, levels, split.grouping, request.weighed, derived)
     log = PreparedLog(request, reader, rows, split, features)
     log = with_logger(log, new_logger(log) if request.weighed else UNNEEDED)
     heed(log.logger.findings(log.rows))
     return log
+
+
+def _heaps(request: Request, dose: pd.Series) -> Heaps | None:
+    """Only a model of the doses needs them spread. A stated law is read at the recorded ones."""
+    if not request.weighed or stated_policies(request.behavior) or not len(dose := dose.dropna()):
+        return None
+    return Heaps.find(dose.to_numpy(float), str(dose.name))
 
 
 def _design(request: Request, frame: pd.DataFrame, split: Split) -> Design:
@@ -131,8 +145,9 @@ def split_rows(
 def _count_actions(request: Request, frame: pd.DataFrame) -> int | None:
     """Among how many actions the rows are shared, or None for a dose."""
     count = frame[request.formula.action].iloc[thinned(len(frame))].nunique()
-    dose = count > MAX_ACTIONS or any(policy.continuous for policy in request.policies)
-    return None if dose else max(count, 1)
+    kinds = {policy.continuous for policy in request.policies}
+    dose = True in kinds or (count > MAX_ACTIONS and False not in kinds)
+    return None if dose else int(np.clip(count, 1, MAX_ACTIONS))
 
 
 def _in_order(mask: pd.Series | BoolArray, index: pd.Index) -> BoolArray:
@@ -140,21 +155,6 @@ def _in_order(mask: pd.Series | BoolArray, index: pd.Index) -> BoolArray:
         return np.asarray(in_order(mask, index, "the calibration mask"))
     except PolicyError as error:
         raise DataError(*error.args) from None
-
-
-def new_logger(log: PreparedLog) -> Logger:
-    """The logger, fitted to the rows that say what was done."""
-    request, rows, split, options = log.request, log.rows, log.split, log.options
-    if (blank := log.reader.unlogged(rows.frame)).any():
-        rows, split = rows.take(logged := np.flatnonzero(~blank)), split.take(logged)
-        if not len(split.training):
-            raise DataError(
-                f"no training row has {listing(log.reader.logged)}, so nothing says how actions "
-                "were chosen. Give a log with more complete rows."
-            )
-    contexts, sample = request.formula.contexts, log.model_rows(split)
-    data = LoggerData(rows, log.features, contexts, split, sample, options.epsilon)
-    return fit_logger(request.behavior, data, options.rng("behavior"))
 
 
 def with_logger(log: PreparedLog, logger: Logger) -> PreparedLog:

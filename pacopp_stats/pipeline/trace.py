@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pacopp_stats.behavior.fitting import NamedTerms
-from pacopp_stats.behavior.specs import Strata, stated_policies
+from pacopp_stats.behavior.specs import Pooled, Strata, stated_policies
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.data.labels import find_label
 from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
@@ -36,7 +36,7 @@ def trace(
     policies = (*(target.bare for target in targets), *stated_policies(behavior))
     chances = [policy.chance_column for policy in policies if policy.chance_column]
     strata = list(behavior.columns) if isinstance(behavior, Strata) else []
-    labels = options.labelled + strata
+    labels = options.labelled + strata + ([behavior.column] if isinstance(behavior, Pooled) else [])
     weighing = weight_roles(options.weights, frame)
     formula = parse_formula(
         text,
@@ -57,7 +57,7 @@ def trace(
     hidden |= dict.fromkeys(chances, "the chance of the action taken")
     _refuse_hidden(formula.contexts.columns, hidden, "the formula", FormulaError)
     _refuse_hidden(named, hidden, "a policy", PolicyError)
-    _refuse_hidden(labels, hidden, "by, cluster or Strata", PacoppError)
+    _refuse_hidden(labels, hidden, "by, cluster, Strata or Pooled", PacoppError)
     _refuse_hidden(list(weighing), hidden, "weights", PacoppError)
     picking = list(criterion.schema.kinds) if criterion else []
     # The behaviour model must know whatever the condition sets beside the action.

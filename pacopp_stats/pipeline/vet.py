@@ -6,7 +6,7 @@ Calibration rewards are read here only to refuse, which cannot make a broken pro
 from collections.abc import Iterator
 
 from pacopp_stats.behavior.specs import stated_policies
-from pacopp_stats.checks.behavior import check_habits, check_tilt
+from pacopp_stats.checks.behavior import check_habits, check_pooling, check_tilt
 from pacopp_stats.checks.leakage import check_memory
 from pacopp_stats.checks.positivity import (
     PositivityViolation,
@@ -29,6 +29,7 @@ def vet_target(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
     """All the checks that come before the band is trained."""
     yield from check_memory(log, weighting.policy)
     yield from vet_weights(log, weighting)
+    yield from check_pooling(log, weighting.logger)
     yield from check_habits(log, weighting.policy, weighting.logger)
 
 

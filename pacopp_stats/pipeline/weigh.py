@@ -24,8 +24,11 @@ def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weig
     """With the caps that this method takes; by default, the call's own."""
     policy, method = asked.bare, method or log.options.method
     as_logged = isinstance(policy, StatusQuo)
-    logger = UNNEEDED if as_logged else log.logger
-    chain = (AsLogged() if as_logged else ActionFactor(policy, logger), *log.factors)
+    logger = UNNEEDED if as_logged else log.logger.for_target(policy)
+    action = (
+        AsLogged() if as_logged else ActionFactor(policy, logger, rough=log.request.domain.rough)
+    )
+    chain = (action, *log.factors)
     plain, ratios = compose(chain, log.rows)
     supremum = method.supremum(ratios)
     choosers = (partial(each, log.options.epsilon) for each in cap_choosers(log, ratios))

@@ -12,7 +12,8 @@ from pacopp_stats.common.findings import Finding, Refusal
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError
 from pacopp_stats.policies.base import LoggerActions, Policy
-from pacopp_stats.policies.discrete import Always, Discrete, Rule
+from pacopp_stats.policies.catalogues import mix
+from pacopp_stats.policies.discrete import Always, Discrete, Rule, Uniform
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Either, Normal
 from pacopp_stats.policies.values import Value, check_value, describe, numbers, require, truths
 
@@ -21,6 +22,8 @@ def as_policy(given: object) -> Policy:
     """A label means `Always`, a dict or frame `Discrete`, and a function or classifier `Rule`."""
     if isinstance(given, Policy):
         return given
+    if hasattr(given, "loggers"):
+        raise PolicyError("Pooled says how a log was made, and is no target. Give it as behavior=.")
     if isinstance(given, type):
         raise PolicyError(
             f"{given.__name__} is a class, not a policy. Call it: {given.__name__}(...)."
@@ -94,6 +97,8 @@ class Where(Policy):
                 np.maximum(one.ceiling, other.ceiling),
                 tuple(dict.fromkeys(one.untried + other.untried)),
             )
+        if rows.many_labels:
+            return mix([one, other], [holds.astype(float), (~holds).astype(float)])
         if isinstance(one, Normal) and isinstance(other, Normal):
             return Normal(np.where(holds, one.mean, other.mean), np.where(holds, one.sd, other.sd))
         return Either(holds, cast(Doses, one), cast(Doses, other))
@@ -131,15 +136,8 @@ class EpsilonGreedy(Policy):
     def values(self) -> tuple[object, ...]:
         return (self.explore,)
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         explore = numbers(self.explore, "explore", rows)
         require((explore >= 0) & (explore <= 1), explore, "explore", "from 0 to 1", rows)
-        greedy = self.policy.actions(rows, logger)
-
-        def mixed(chances: Any) -> Any:
-            return explore / len(rows.labels) + (1 - explore) * chances
-
-        if explore.ndim:
-            return Categorical(mixed(greedy.chances), untried=greedy.untried)
-        floor, ceiling = mixed(greedy.floor), mixed(greedy.ceiling)
-        return Categorical(mixed(greedy.chances), floor, ceiling, greedy.untried)
+        laws = [each.actions(rows, logger) for each in (Uniform(), self.policy)]
+        return mix(laws, [explore, 1 - explore])

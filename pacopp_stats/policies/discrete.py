@@ -2,18 +2,21 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from pacopp_stats.common.arrays import Array, FloatArray, IntArray
 from pacopp_stats.data.covariates import Covariate
-from pacopp_stats.data.labels import find_label, find_labels, native, refuse_rounded
+from pacopp_stats.data.labels import find_labels, native, refuse_rounded
+from pacopp_stats.data.limits import check_chances
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError, listing
 from pacopp_stats.policies.base import LoggerActions, Policy
-from pacopp_stats.policies.distributions import Categorical
+from pacopp_stats.policies.catalogues import Catalogue
+from pacopp_stats.policies.distributions import Actions, Categorical
+from pacopp_stats.policies.mixtures import Point
 from pacopp_stats.policies.values import (
     call,
     check_value,
@@ -43,19 +46,26 @@ def checked_label(label: object) -> Hashable:
     return native(label)
 
 
-def by_label(labels: Sequence[object], chances: Sequence[Array], rows: Rows) -> Categorical:
+def by_label(labels: Sequence[object], chances: Sequence[Array], rows: Rows) -> Actions:
     """Chances by label, laid out over the logged actions."""
+    count, places = len(rows.labels), find_labels(list(labels), rows.labels)
     constant = all(np.ndim(chance) == 0 for chance in chances)
-    table = np.zeros((len(rows.labels), 1 if constant else len(rows)))
-    untried = []
-    for label, chance in zip(labels, chances, strict=True):
-        if (place := find_label(label, rows.labels)) is not None:
-            table[place] += chance
-        elif np.any(chance):
-            untried.append(label)
+    triples = list(zip(labels, places, chances, strict=True))
+    untried = tuple(label for label, place, chance in triples if place is None and np.any(chance))
+    codes = [count if place is None else place for place in places]
+    if rows.many_labels and (len(codes) == 1 or not constant):
+        check_chances(len(rows), len(codes))
+        return Catalogue(
+            tuple(Point(np.array(code)) for code in codes), tuple(chances), count, untried
+        )
     if constant:
-        return Categorical.constant(table[:, 0], tuple(untried))
-    return Categorical(table, untried=tuple(untried))
+        each = np.bincount(codes, np.array(chances, dtype=float), count + 1)[:count].astype(float)
+        return (Catalogue.shared if rows.many_labels else Categorical.constant)(each, untried)
+    check_chances(len(rows), count)
+    table = np.zeros((count + 1, len(rows)))
+    for code, chance in zip(codes, chances, strict=True):
+        table[code] += chance
+    return Categorical(table[:count], untried=untried)
 
 
 def _predict(classifier: Any, method: str, rows: Rows) -> Array:
@@ -102,7 +112,7 @@ class Always(Policy):
     def labels(self) -> list[object]:
         return [self.action]
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         return by_label([self.action], [np.ones(())], rows)
 
 
@@ -144,8 +154,11 @@ class Rule(Policy):
         untried = tuple(label for label, place in zip(given, places, strict=True) if place is None)
         return np.array(recoded, dtype=int)[codes], untried
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
-        codes, untried = self._chosen(rows)
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
+        codes, untried = rows.once(self, lambda: self._chosen(rows))
+        if rows.many_labels:
+            return Catalogue.picked(codes, len(rows.labels), untried)
+        check_chances(len(rows), len(rows.labels))
         table = np.arange(len(rows.labels))[:, None] == codes
         return Categorical(table.astype(float), untried=untried)
 
@@ -209,6 +222,7 @@ class Discrete(Policy):
         if isinstance(given, pd.DataFrame):
             return in_order(given, index, "the table of probabilities").take(rows.columns.position)
         if hasattr(given, "predict_proba"):
+            check_chances(len(rows), len(given.classes_))
             return pd.DataFrame(_predict(given, "predict_proba", rows), columns=given.classes_)
         table = rows.once(given, lambda: call(given, rows))
         if not isinstance(table, pd.DataFrame):
@@ -225,7 +239,7 @@ class Discrete(Policy):
         table = self._table(rows)
         return [(a, checked_floats(p, f"the probability of {a!r}")) for a, p in table.items()]
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         labelled = self._chances(rows)
         total = np.zeros(())
         for label, chance in labelled:
@@ -239,9 +253,9 @@ class Discrete(Policy):
     def signals(self, rows: Rows) -> list[Covariate]:
         if isinstance(self.probabilities, dict):
             return super().signals(rows)
-        if hasattr(self.probabilities, "predict_proba"):
+        if hasattr(self.probabilities, "predict_proba") or rows.many_labels:
             return []
-        chances = self.actions(rows, NotImplemented).chances
+        chances = cast(Categorical, self.actions(rows, NotImplemented)).chances
         if len(chances) > _MOST_SIGNALS:
             return [Covariate("policy's favourite", chances.argmax(axis=0), rows.labels)]
         named = zip(rows.labels, chances, strict=True)
@@ -278,6 +292,9 @@ class Uniform(Policy):
     def __str__(self) -> str:
         return f"evenly at random among {listing(self.among) if self.among else 'all the actions'}"
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
-        labels = self.among or rows.labels
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
+        if self.among is None:
+            even = np.full(len(rows.labels), 1 / len(rows.labels))
+            return (Catalogue.shared if rows.many_labels else Categorical.constant)(even)
+        labels = self.among
         return by_label(labels, [np.array(1 / len(labels))] * len(labels), rows)

@@ -22,7 +22,7 @@ _INVERSE_NODES = np.linspace(-8, 8, 1601)
 _LEAST_MASS = 1e-12
 
 
-def _take(parameter: Any, rows: Selection) -> Any:
+def take_parameter(parameter: Any, rows: Selection) -> Any:
     return parameter if np.shape(parameter)[-1:] in ((), (1,)) else parameter[..., rows]
 
 
@@ -47,16 +47,19 @@ class Categorical:
     def chance(self, taken: Array) -> FloatArray:
         found = np.empty(len(taken))
         for block in blocks(len(taken), 4):
-            chances = _take(self.chances, block)
+            chances = take_parameter(self.chances, block)
             found[block] = chances[taken[block], np.arange(chances.shape[1])]
         return found
+
+    def favourite(self, size: int) -> IntArray:
+        return np.broadcast_to(self.chances.argmax(axis=0), size)
 
     def log_density(self, taken: Array) -> FloatArray:
         with np.errstate(divide="ignore"):
             return np.log(self.chance(taken))
 
     def take(self, rows: Selection) -> "Categorical":
-        return replace(self, chances=_take(self.chances, rows))
+        return replace(self, chances=take_parameter(self.chances, rows))
 
 
 class Density(Protocol):
@@ -94,7 +97,7 @@ class Normal:
         return self.mean + self.sd * special.ndtri(level)
 
     def take(self, rows: Selection) -> "Normal":
-        return Normal(_take(self.mean, rows), _take(self.sd, rows))
+        return Normal(take_parameter(self.mean, rows), take_parameter(self.sd, rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,8 +148,11 @@ class Law:
         return self.frozen.ppf(level)
 
     def take(self, rows: Selection) -> "Law":
-        args = [_take(np.asarray(value), rows) for value in self.frozen.args]
-        named = {name: _take(np.asarray(value), rows) for name, value in self.frozen.kwds.items()}
+        args = [take_parameter(np.asarray(value), rows) for value in self.frozen.args]
+        named = {
+            name: take_parameter(np.asarray(value), rows)
+            for name, value in self.frozen.kwds.items()
+        }
         return Law(self.frozen.dist(*args, **named))
 
 
@@ -196,7 +202,11 @@ class Rescaled:
         return self.offset + self.scale * self.base.quantile(level)
 
     def take(self, rows: Selection) -> "Rescaled":
-        return Rescaled(self.base.take(rows), _take(self.offset, rows), _take(self.scale, rows))
+        return Rescaled(
+            self.base.take(rows),
+            take_parameter(self.offset, rows),
+            take_parameter(self.scale, rows),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,8 +238,8 @@ class Truncated:
     """
 
     base: Doses
-    low: float
-    high: float
+    low: FloatArray | float
+    high: FloatArray | float
     below: FloatArray
     mass: FloatArray
     gaps: tuple[tuple[float, float], ...]
@@ -247,14 +257,18 @@ class Truncated:
         return self.base.quantile(self.below + level * self.mass).clip(self.low, self.high)
 
     def take(self, rows: Selection) -> "Truncated":
-        below, mass = _take(self.below, rows), _take(self.mass, rows)
-        return replace(self, base=self.base.take(rows), below=below, mass=mass)
+        each = (take_parameter(v, rows) for v in (self.low, self.high, self.below, self.mass))
+        low, high, below, mass = each
+        return Truncated(self.base.take(rows), low, high, below, mass, self.gaps)
 
 
 def truncate(
-    base: Doses, low: float, high: float, gaps: tuple[tuple[float, float], ...] = ()
+    base: Doses,
+    low: FloatArray | float,
+    high: FloatArray | float,
+    gaps: tuple[tuple[float, float], ...] = (),
 ) -> Doses:
-    if (low, high, gaps) == (-np.inf, np.inf, ()):
+    if not gaps and np.all(low == -np.inf) and np.all(high == np.inf):
         return base
     below = base.cdf(np.array(low))
     mass = np.maximum(base.cdf(np.array(high)) - below, _LEAST_MASS)

@@ -1,19 +1,22 @@
 """Policies that are defined by the log itself."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from pacopp_stats.common.arrays import FloatArray, IntArray
+from pacopp_stats.common.findings import Finding, Refusal
 from pacopp_stats.data.labels import find_label
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, PolicyError, listing, suggestion
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.discrete import checked_label
-from pacopp_stats.policies.distributions import Actions, Categorical, Doses, rescale
+from pacopp_stats.policies.distributions import Actions, Categorical, Doses
+from pacopp_stats.policies.mixtures import Move
 from pacopp_stats.policies.values import Value, check_value, describe, numbers
 
 # A chance of 1 that was computed in single precision may be a little above it.
@@ -48,15 +51,21 @@ class StatusQuo(Policy):
 class Shift(Policy):
     """The behaviour policy's dose, times `scale`, plus `amount`.
 
+    With ``only=(low, high)``, just the doses recorded in that closed range move. Either end may
+    be None.
+
     Examples
     --------
     >>> print(Shift(-5, scale=0.5))
     the usual dose times 0.5 plus -5
+    >>> print(Shift(scale=0.8, only=(20, None)))
+    the usual dose times 0.8, where it is at least 20
     """
 
     amount: Value = 0
     _: KW_ONLY
     scale: Value = 1
+    only: tuple[float | None, float | None] | None = None
 
     continuous = True
     relative = True
@@ -64,11 +73,15 @@ class Shift(Policy):
     def __post_init__(self) -> None:
         check_value(self.amount, "Shift's amount")
         check_value(self.scale, "Shift's scale")
+        if self.only is not None:
+            object.__setattr__(self, "only", _checked_ends(self.only))
 
     def __str__(self) -> str:
         times = "" if self.scale == 1 else f" times {describe(self.scale)}"
         plus = "" if self.amount == 0 else f" plus {describe(self.amount)}"
-        return f"the usual dose{times}{plus}"
+        pairs = zip(("at least", "at most"), self.only or (), strict=False)
+        ends = " and ".join(f"{words} {end:.15g}" for words, end in pairs if end is not None)
+        return f"the usual dose{times}{plus}{ends and ', where it is '}{ends}"
 
     def values(self) -> tuple[object, ...]:
         return self.amount, self.scale
@@ -76,7 +89,34 @@ class Shift(Policy):
     def actions(self, rows: Rows, logger: LoggerActions) -> Doses:
         amount = numbers(self.amount, "Shift's amount", rows)
         scale = numbers(self.scale, "Shift's scale", rows, positive=True)
-        return rescale(cast(Doses, logger()), amount, scale)
+        low, high = self.only or (None, None)
+        ends = -np.inf if low is None else low, np.inf if high is None else high
+        return Move(amount, scale, *ends, rows.heaps)(cast(Doses, logger()))
+
+    def findings(self, log: Rows) -> Iterator[Finding]:
+        low, high = self.only or (None, None)
+        dose = log.frame[log.action.name].dropna()
+        if not dose.between(
+            -np.inf if low is None else low, np.inf if high is None else high
+        ).any():
+            yield Refusal(
+                PolicyError,
+                f"Shift's only={self.only} holds none of the logged doses, which run from "
+                f"{dose.min():g} to {dose.max():g}, so it would move nothing. Check its units.",
+            )
+
+
+def _checked_ends(only: Any) -> tuple[float | None, float | None]:
+    ends = tuple(only) if pd.api.types.is_list_like(only, allow_sets=False) else ()
+    given = [end for end in ends if end is not None]
+    numeric = all(isinstance(end, Real) and not np.isnan(float(end)) for end in given)
+    if len(ends) != 2 or not numeric or given != sorted(given):
+        raise PolicyError(
+            f"Shift's only={only!r:.60} is not a range of doses. Give (low, high) in order, with "
+            "None for an open end, such as (20, None)."
+        )
+    low, high = (None if end is None or np.isinf(end) else float(end) for end in ends)
+    return low, high
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pacopp_stats.data.labels import find_labels, native
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.discrete import by_label
-from pacopp_stats.policies.distributions import Categorical
+from pacopp_stats.policies.distributions import Actions
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,6 @@ class Tree(Policy):
     def labels(self) -> list[object]:
         return list(dict.fromkeys(action for _, action in self.leaves))
 
-    def actions(self, rows: Rows, logger: LoggerActions) -> Categorical:
+    def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         inside = [np.all([each.holds(rows) for each in path], axis=0) for path, _ in self.leaves]
         return by_label([action for _, action in self.leaves], inside, rows)

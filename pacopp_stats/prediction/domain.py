@@ -90,6 +90,8 @@ class Domain:
     criterion: Criterion | None = None
     left_out: tuple[Outline, ...] = ()
     share: float = 1.0
+    # Whether a model placed the edge of a hole, so that slivers of it may remain unseen.
+    rough: bool = False
 
     @property
     def narrows(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pacopp_stats.behavior.specs import BestOf, Strata
+from pacopp_stats.behavior.specs import BestOf, Pooled, Strata
 from pacopp_stats.common.arguments import as_list
 from pacopp_stats.diagnostics.tables import typical_limits
 from pacopp_stats.diagnostics.verdicts import checks_table
@@ -239,12 +239,13 @@ def _source(value: object) -> str:
             return f"Learn({_source(value.how)})"
         case Strata():
             return f"Strata({', '.join(map(repr, value.columns))})"
-        case Policy() | BestOf() if dataclasses.is_dataclass(value):
+        case Policy() | BestOf() | Pooled() if dataclasses.is_dataclass(value):
             parameters = inspect.signature(type(value)).parameters.values()
             given = (
                 f"{parameter.name}=" * (parameter.kind is parameter.KEYWORD_ONLY)
                 + _source(getattr(value, field.name))
                 for parameter, field in zip(parameters, dataclasses.fields(value), strict=False)
+                if not (parameter.default is None and getattr(value, field.name) is None)
             )
             return f"{name}({', '.join(given)})"
         case Mapping():

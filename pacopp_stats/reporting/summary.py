@@ -26,6 +26,7 @@ from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table, vis
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.study.totals import balance_table, weight_table
 
+_SHOWN_ACTIONS = 20
 WORTH = "Worth is the number of equally weighted rows that would say as much."
 
 
@@ -73,6 +74,11 @@ def check_blocks(checks: pd.DataFrame) -> Iterator[Block]:
 
 def detail_blocks(diagnostics: Diagnostics) -> Iterator[Block]:
     rows, weights, balance = diagnostics.rows, diagnostics.weights, diagnostics.balance
+    caption = "Weights"
+    if len(weights) > _SHOWN_ACTIONS + 2:
+        leading = weights[1:].nlargest(_SHOWN_ACTIONS, ["target_share", "rows"])
+        caption = f"Weights, with the policy's top {_SHOWN_ACTIONS} of {len(weights) - 1:,} actions"
+        weights = pd.concat([weights[:1], leading])
     yield Table("rows", rows.rename(columns=str.capitalize), "Where the rows went")
     shown = pd.DataFrame(
         {
@@ -87,7 +93,7 @@ def detail_blocks(diagnostics: Diagnostics) -> Iterator[Block]:
         }
     )
     doses = len(weights) == 1
-    yield Table("weights", shown.iloc[:, :-2] if doses else shown, "Weights")
+    yield Table("weights", shown.iloc[:, :-2] if doses else shown, caption)
     yield Note(f"A row's weight is how much likelier the policy makes its action. {WORTH}")
     # The worst come first, as a long table is cut.
     balance = balance.sort_values("after", key=abs, ascending=False, kind="stable")
@@ -207,10 +213,10 @@ def _shares(fit: Fit) -> str:
     shares = [
         f"{fit.log.rows.action.name} = {row.action} for {percent(row.target_share)} of cases "
         f"({percent(row.logged_share)} in the log)"
-        for row in table.itertuples()
+        for row in table.head(6).itertuples()
     ]
-    if len(shares) > 6:
-        shares[5:] = [f"and {counted(len(shares) - 5, 'rarer action')}"]
+    if len(table) > 6:
+        shares[5:] = [f"and {counted(len(table) - 5, 'rarer action')}"]
     return "".join(f"\n{share}" for share in shares)
 
 

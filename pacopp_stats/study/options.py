@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.behavior.specs import as_behavior, stated_policies
+from pacopp_stats.behavior.specs import BestOf, Pooled, Strata, as_behavior, stated_policies
 from pacopp_stats.calibration.methods import METHODS, Method
 from pacopp_stats.common.arguments import as_seed, column_name, one_of
+from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.errors import BehaviorError, PacoppError, PolicyError, checked_share
 from pacopp_stats.learners.choice import SIDES, Learner, Side, resolve_learner
-from pacopp_stats.policies import Learn, Learnt, Logged, Policy
+from pacopp_stats.policies import Learn, Learnt, Logged, Policy, Tilt
 from pacopp_stats.policies.values import Value
 from pacopp_stats.study.population import Supported, as_population, as_weights
 
@@ -178,6 +179,12 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
             "either policy depends on.",
         ),
         (
+            isinstance(options.behavior, Pooled) and any(each.chance_column for each in stated),
+            BehaviorError,
+            "Pooled needs each logger's chance of the other loggers' actions, which Logged does "
+            "not give. Give each whole policy, or work out the mixture's chance in one column.",
+        ),
+        (
             any(part.relative for part in stated),
             BehaviorError,
             "StatusQuo, Shift and Tilt are defined by the behaviour policy, so they cannot be it. "
@@ -283,3 +290,20 @@ def refuse_on_dask(options: Options, asked: Policy) -> None:
                 f"{name} does not work on a Dask frame: {reason}. Do without it, or, if the log "
                 "fits in memory, pass data.compute()."
             )
+
+
+def refuse_among_many(
+    options: Options, targets: Sequence[Policy], action_condition: str | None, count: int
+) -> None:
+    """Refuse, by name, what needs every action's chance in every row."""
+    table = {
+        f"method={options.method.name!r}": targets and not options.method.narrows,
+        "Tilt": any(isinstance(part, Tilt) for target in targets for part in target.walk()),
+        "Strata or BestOf": targets and isinstance(options.behavior, Strata | BestOf),
+        "a population that reads the action": targets and action_condition is not None,
+    }
+    for name in (name for name, refused in table.items() if refused):
+        raise PacoppError(
+            f"{name} takes at most {MAX_ACTIONS} actions, and the log has {count:,}. Do without "
+            "it, or merge the actions that no policy tells apart."
+        )

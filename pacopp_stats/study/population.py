@@ -9,6 +9,7 @@ import pandas as pd
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray
 from pacopp_stats.data.columns import Schema, read_columns
+from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.frames import as_frame
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.data.rows import Rows
@@ -150,3 +151,8 @@ def raise_few_cases(usable: int, given: int, least: int) -> NoReturn:
 
 def raise_in_population(error: PacoppError) -> NoReturn:
     raise type(error)(f"in population, {error}") from error
+
+
+def log_case_weight(value: Value, rows: Rows) -> Covariate:
+    """As a context: whoever was oversampled may also have been treated otherwise."""
+    return Covariate("log case weight", np.log(case_weights(value, rows).clip(1e-300)))

@@ -10,7 +10,8 @@ from pacopp_stats.common.arrays import BoolArray, FloatArray
 from pacopp_stats.common.findings import Caution, Finding, Refusal
 from pacopp_stats.data.columns import Columns, Schema
 from pacopp_stats.data.covariates import Covariate
-from pacopp_stats.data.limits import MAX_ACTIONS
+from pacopp_stats.data.heaps import Heaps
+from pacopp_stats.data.limits import MAX_ACTIONS, MAX_ITEMS
 from pacopp_stats.data.rows import Rows, as_labels, find_levels
 from pacopp_stats.data.storage import SHORT_FLOATS, narrow
 from pacopp_stats.errors import DataError, PolicyError, listing
@@ -41,6 +42,7 @@ class Reader:
     logged: tuple[str, ...]  # the action and its propensities, without which a row has no weight
     domain: Domain
     weights: Value | None
+    heaps: Heaps | None
 
     @property
     def reward_name(self) -> str:
@@ -76,7 +78,10 @@ class Reader:
         if (blank := self.unlogged(clean)).any():
             reward = np.where(blank, np.nan, reward)
         x = self.design.matrix(clean)[0]
-        return Rows(frame, columns, self.hidden, self._action(clean[formula.action]), reward, x)
+        action = self._action(clean[formula.action])
+        if self.heaps is not None:
+            action = replace(action, values=self.heaps.spread(action.values))
+        return Rows(frame, columns, self.hidden, action, reward, x, self.heaps)
 
     def unlogged(self, clean: pd.DataFrame) -> BoolArray:
         """The rows whose reward cannot be used, for want of the action or its propensity."""
@@ -120,25 +125,24 @@ def action_labels(column: pd.Series, policies: Sequence[Policy]) -> tuple[object
             f"{column.name} is missing from every usable row, so there is nothing to fit. Check "
             "how the column was read."
         )
+    chosen, numeric = any(each.continuous is False for each in policies), column.dtype.kind == "f"
     # A dose shows itself in the first rows, which saves sorting a million of them.
-    distinct = column.iloc[: 10 * MAX_ACTIONS].unique()
-    if len(distinct) <= MAX_ACTIONS:
-        distinct = column.unique()
-    if (count := len(distinct)) <= MAX_ACTIONS:
-        return find_levels(column)
-    if column.dtype.kind != "f":
+    first = column.iloc[: 10 * MAX_ACTIONS].unique()
+    whole = not numeric or (chosen and not (first % 1).any())
+    if not whole and (len(first) > MAX_ACTIONS or column.nunique() > MAX_ACTIONS):
+        if chosen:
+            raise PolicyError(
+                f"column {column.name!r} has over {MAX_ACTIONS} different values with decimals, so "
+                "it is a dose, and an exact dose has no density: no row would follow the policy. "
+                "Use a narrow Gaussian around the dose, or bin the column."
+            )
+        return None
+    if len(labels := find_levels(column)) > MAX_ITEMS:
         raise DataError(
-            f"column {column.name!r} has at least {count:,} different actions, such as "
-            f"{column.iloc[0]!r}, and the limit is {MAX_ACTIONS}. Merge the actions that no policy "
-            "tells apart."
+            f"column {column.name!r} has {len(labels):,} different actions, such as {labels[0]!r}, "
+            f"and the limit is {MAX_ITEMS:,}. Merge the actions that no policy tells apart."
         )
-    if any(policy.continuous is False for policy in policies):
-        raise PolicyError(
-            f"column {column.name!r} has over {MAX_ACTIONS} different values, so it is a dose, and "
-            "an exact dose has no density: no row would follow the policy. Use a narrow Gaussian "
-            "around the dose, or bin the column."
-        )
-    return None
+    return labels
 
 
 def check_gaps(

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Selection, blocks, jitter
+from pacopp_stats.policies.catalogues import Catalogue, Labels
 from pacopp_stats.policies.distributions import Actions, Categorical, Density, Doses, Normal
+from pacopp_stats.policies.mixtures import Point
 
 # Far beyond any useful weight, and small enough to square and sum.
 _LOG_LARGEST = 230.0
@@ -75,7 +77,7 @@ class Ratios:
     @property
     def untried(self) -> tuple[object, ...]:
         """The labels that the target chooses and the log never has."""
-        return self.target.untried if isinstance(self.target, Categorical) else ()
+        return self.target.untried if isinstance(self.target, Labels) else ()
 
     @property
     def sizes(self) -> FloatArray | float:
@@ -148,8 +150,13 @@ class Ratios:
         if self.target is None:
             # At worst, the whole target goes to the logger's rarest action.
             rarest = self.logger.chances.min(axis=0) if isinstance(self.logger, Categorical) else 0
+            rarest = self.logger.floor.min() if isinstance(self.logger, Catalogue) else rarest
             return (excess - caps * rarest).clip(0)
         nodes = int(np.clip(2_000_000 // max(len(self), 1), 8, 32))
+        if isinstance(self.target, Catalogue) and all(
+            isinstance(p, Point) for p in self.target.parts
+        ):
+            nodes = min(nodes, 4 * len(self.target.parts) - 3)
         for block in blocks(len(self), nodes):
             target, logger = self.target.take(block), self.logger.take(block)
             if isinstance(target, Normal) and isinstance(logger, Normal):
@@ -221,7 +228,9 @@ def _masses(
     # Staggered from row to row, the nodes' errors cancel in the mean, even at a density's edge.
     offset = jitter(block.stop - block.start)
     doses = target.quantile((np.arange(nodes)[:, None] + offset) / nodes)
-    return 1 / nodes, density_ratio(logger.log_density(doses), target.log_density(doses)) / nodes
+    offered = logger.log_density(doses)
+    ratio = np.where(offered > -np.inf, density_ratio(offered, target.log_density(doses)), 0)
+    return 1 / nodes, ratio / nodes
 
 
 def gaussian_excess(target: Normal, logger: Normal, cap: FloatArray) -> FloatArray:
@@ -253,7 +262,7 @@ def policy_ceiling(target: Actions | None, logger: Density) -> float | None:
     """The bound on w that the target's ceilings and the logger's floors give, if they give one."""
     if target is None and isinstance(logger, Categorical):
         target = Categorical(logger.chances)
-    if isinstance(target, Categorical) and isinstance(logger, Categorical) and not target.untried:
+    if isinstance(target, Labels) and isinstance(logger, Labels) and not target.untried:
         with np.errstate(all="ignore"):
             bound = np.fmax.reduce(np.divide(target.ceiling, logger.floor), axis=None)
     elif isinstance(target, Normal) and isinstance(logger, Normal):

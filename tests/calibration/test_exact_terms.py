@@ -189,7 +189,7 @@ def recording_model(fit, chances):
         chance = chances[inputs.contexts[-1].values]
         return Categorical(np.array([1 - chance, chance]))
 
-    return MissingnessModel(SimpleNamespace(actions=actions, forms=()), fit.log.features)
+    return MissingnessModel(SimpleNamespace(actions=actions, approximate=False), fit.log.features)
 
 
 def test_reweighting_by_the_true_chance_of_a_record_is_valid(fit):

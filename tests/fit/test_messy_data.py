@@ -140,12 +140,13 @@ def test_a_formula_that_would_mislead_is_refused(trial, formula, error, message)
         ("r ~ name | a", {}, "'name'.*identifier"),
         ("r ~ C(id) | a", {}, "identifier"),
         ("r ~ C(id % 900):C(id % 899) | a", {}, "limit is 1,000"),
-        ("r ~ s | name", {}, "limit is 200"),
+        ("r ~ s | name", {}, "limit is 30,000"),
         ("r ~ s | a", {"by": "id"}, "limit is 1,000"),
         ("r ~ s | a", {"behavior": "name"}, "identifier"),
     ],
 )
-def test_the_stated_limits_are_refused(trial, formula, options, message):
+def test_the_stated_limits_are_refused(trial, formula, options, message, monkeypatch):
+    monkeypatch.setattr("pacopp_stats.study.reader.MAX_ITEMS", 30_000)
     log = pd.concat([trial] * 30, ignore_index=True).rename_axis("id").reset_index()
     with pytest.raises(PacoppError, match=message):
         pacopp(formula, log.assign(name="p" + log["id"].astype(str)), 1, **options)

@@ -10,7 +10,6 @@ from pacopp_stats import (
     Gaussian,
     Logged,
     OverlapError,
-    PacoppError,
     PacoppWarning,
     Rule,
     Shift,
@@ -93,12 +92,6 @@ def test_a_shift_past_a_bounded_dose_is_refused(cohort):
     for behavior in None, Continuous(stats.uniform()):
         with pytest.raises((OverlapError, BehaviorError), match="'a'"):
             pacopp("r ~ s | a", cohort, Shift(0.3), behavior=behavior)
-
-
-def test_a_heaped_dose_is_not_passed_off_as_gaussian(cohort):
-    cohort["a"] = np.random.default_rng(0).normal(0.7, 1, 3000).clip(0)
-    with pytest.raises(PacoppError, match=r"2\d(\.\d)?%"):
-        pacopp("r ~ s | a", cohort, Shift(0.5))
 
 
 def test_a_shift_of_skewed_doses_keeps_the_promise_or_is_refused(keeps_promise):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacopp_stats.learners.density import Mixture
+from pacopp_stats.learners.density import RewardMixture
 
 
 def one_row(shares, means, sds):
-    return Mixture(*(np.array(part, dtype=float)[:, None] for part in (shares, means, sds)))
+    return RewardMixture(*(np.array(part, dtype=float)[:, None] for part in (shares, means, sds)))
 
 
 def test_one_gaussian_gives_a_central_interval():
@@ -23,7 +23,7 @@ def test_the_pieces_hold_exactly_the_points_that_are_dense_enough(components):
     points = np.vstack([*(means + sds * z for z in np.linspace(-5, 5, 201))])
     density = (shares * stats.norm.pdf(points[:, None], means, sds)).sum(axis=1)
     level = density[rng.integers(len(points), size=size), np.arange(size)]
-    pieces = Mixture(shares, means, sds).highest(level)
+    pieces = RewardMixture(shares, means, sds).highest(level)
     at = points[:, pieces.row]
     inside = np.zeros(points.shape, dtype=int)
     np.add.at(inside.T, pieces.row, ((pieces.lower <= at) & (at <= pieces.upper)).T)

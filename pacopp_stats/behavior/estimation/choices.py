@@ -10,7 +10,7 @@ from pacopp_stats.behavior.estimation.basis import Basis, Form, inverse_root
 from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
 from pacopp_stats.behavior.estimation.multinomial import Multinomial, softmax
 from pacopp_stats.behavior.selection.corners import Corner
-from pacopp_stats.behavior.selection.network import Dip
+from pacopp_stats.behavior.selection.network import Dip, is_patchwork
 from pacopp_stats.behavior.selection.ovals import Oval
 from pacopp_stats.behavior.selection.planes import Wedge
 from pacopp_stats.behavior.selection.rules import Box
@@ -40,8 +40,8 @@ class ChoiceModel:
         return [term.box for term in self.form.terms if isinstance(term, Step)]
 
     @property
-    def forms(self) -> tuple[Form, ...]:
-        return (self.form,)
+    def approximate(self) -> bool:
+        return is_patchwork(self.form.terms)
 
     @property
     def added(self) -> tuple[str, ...]:

@@ -21,6 +21,8 @@ from pacopp_stats.behavior.estimation.shape import (
     refit_mixture,
     refit_within,
 )
+from pacopp_stats.behavior.estimation.warps import Warp, Warped
+from pacopp_stats.behavior.selection.network import is_patchwork
 from pacopp_stats.behavior.selection.search import Candidates, Trial, search
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common.arrays import FloatArray, Matrix, thinned
@@ -32,6 +34,7 @@ from pacopp_stats.sampling.units import Sampling
 _LEAST_SPREAD = 1e-4
 # A search needs two rows for each column and so many more, or its residuals say too little.
 _SPARE_ROWS = 10
+_FEWEST_WARPED = 200  # With fewer distinct doses, their overall law is mostly noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +54,20 @@ class DoseModel:
     shape_edges: tuple[float, float] = NO_EDGES
     edges: tuple[float, float] = NO_EDGES
     gaps: tuple[tuple[float, float], ...] = ()
+    warp: Warp | None = None  # if all of this is about the doses' normal scores
 
     @property
-    def forms(self) -> tuple[Form, ...]:
-        return self.mean, self.log_sd
+    def _cut_off(self) -> bool:
+        return (self.shape_edges, self.edges, self.gaps) != (NO_EDGES, NO_EDGES, ())
+
+    @property
+    def approximate(self) -> bool:
+        """Neither a cut-off nor a warp follows the doses exactly near a hard limit."""
+        return (
+            self._cut_off
+            or self.warp is not None
+            or is_patchwork(self.mean.terms + self.log_sd.terms)
+        )
 
     @property
     def added(self) -> tuple[str, ...]:
@@ -67,9 +80,9 @@ class DoseModel:
         words = [f"log sd: {' + '.join(self.log_sd.words)}"] * bool(self.log_sd.words)
         if isinstance(self.shape, NormalMixture) and len(self.shape.shares) > 1:
             words.append(f"residuals: a mixture of {len(self.shape.shares)} Gaussians")
-        if (self.shape_edges, self.edges, self.gaps) != (NO_EDGES, NO_EDGES, ()):
+        if self._cut_off:
             words.append("cut off where the logged doses stop")
-        return tuple(words)
+        return (*words, *["all for the doses' normal scores"] * (self.warp is not None))
 
     def placed(self, inputs: Regressors, spread: Regressors | None = None) -> tuple[Any, Any]:
         """Each row's mean and sd."""
@@ -78,6 +91,13 @@ class DoseModel:
         return mean, np.exp(np.clip(log_sd, *self.limits))
 
     def actions(self, inputs: Regressors, spread: Regressors | None = None) -> Doses:
+        return self.unwarped(self.modelled(inputs, spread))
+
+    def unwarped(self, law: Doses) -> Doses:
+        return law if self.warp is None else Warped(law, self.warp)
+
+    def modelled(self, inputs: Regressors, spread: Regressors | None = None) -> Doses:
+        """The law on the scale that was modelled."""
         doses = rescale(truncate(self.shape, *self.shape_edges), *self.placed(inputs, spread))
         return truncate(doses, *self.edges, self.gaps)
 
@@ -111,8 +131,36 @@ def fit_doses(
 
     Without a search this is the Gaussian model of greatest likelihood whose mean is linear in
     ``inputs.x``, and whose log sd is constant or linear in ``spread.x``. A search starts with the
-    `kept` terms in both.
+    `kept` terms in both. If it finds more than a Gaussian, the doses' normal scores are tried too.
     """
+    plain = _fit_as_given(inputs, dose, sample, spread, kept)
+    if sample.search is None or (isinstance(plain.shape, Normal) and not plain.approximate):
+        return plain
+    if len(np.unique(dose)) < _FEWEST_WARPED:
+        return plain
+    warp = Warp.of(dose)
+    warped = replace(_fit_as_given(inputs, warp.scores(dose), sample, spread, kept), warp=warp)
+    some = thinned(len(dose))
+    rows, size = (inputs.take(some), spread and spread.take(some)), len(dose[some])
+
+    def criterion(model: DoseModel) -> float:
+        """Akaike's, since neither model is taken to be true."""
+        count = len(model.mean_slopes) + len(model.log_sd_slopes)
+        count += 3 * len(getattr(model.shape, "shares", [1])) + (
+            model.warp.knots if model.warp else 0
+        )
+        return model.actions(*rows).log_density(dose[some]).sum() - count * size / len(dose)
+
+    return max(plain, warped, key=criterion)
+
+
+def _fit_as_given(
+    inputs: Regressors,
+    dose: FloatArray,
+    sample: ModelRows,
+    spread: Regressors | None,
+    kept: tuple[AddedTerm, ...],
+) -> DoseModel:
     spread = spread_inputs(inputs, spread)
     # A large level would otherwise leak rounding error into every coefficient.
     level = dose.mean()

@@ -65,8 +65,13 @@ class Constant:
 
     @classmethod
     def fit(cls, taken: IntArray, count: int, column: FloatArray, rounding: float) -> "Constant":
-        owns = (column[taken == code] for code in range(count))
-        chances = np.array([np.median(own if len(own) else column) for own in owns])
+        counts, ordered = np.bincount(taken, minlength=count), column[np.lexsort((column, taken))]
+        starts = counts.cumsum() - counts
+        middle = (ordered.take(starts + at // 2, mode="clip") for at in (counts - 1, counts))
+        # The actions that were not seen share what the others leave, or else have a typical chance.
+        chances, unseen = np.add(*middle) / 2, counts == 0
+        left = (1 - chances[~unseen].sum()) / max(unseen.sum(), 1)
+        chances[unseen] = min(left, np.median(column)) if left > 1e-9 else np.median(column)
         # A shortfall beyond rounding belongs to actions that the log never has.
         if chances.sum() > 1 - count * (rounding + 1e-6):
             chances /= chances.sum()

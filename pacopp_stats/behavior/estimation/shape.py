@@ -1,4 +1,4 @@
-"""The shape of a dose's law: a mixture of a few Gaussians, and where it stops, skips or piles up.
+"""The shape of a dose's law: a mixture of a few Gaussians, and where it stops or skips.
 
 The mixture is fitted to the standardised residuals by EM. Each further Gaussian has a share, a mean
 and an sd, so BIC keeps it if it adds 3·log(n) to twice the log likelihood, as does scikit-learn's
@@ -11,7 +11,6 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.common.arrays import FloatArray
-from pacopp_stats.errors import BehaviorError
 from pacopp_stats.policies.distributions import Doses, NormalMixture, truncate
 
 # Gaussians in a mixture, and in one that is cut off, which EM cannot fit and so costs more.
@@ -22,8 +21,6 @@ NO_EDGES = (-np.inf, np.inf)
 # If a model expects this many doses in a stretch, the chance of seeing none is under 0.001.
 _ABSENT_ROWS = 7
 _MOST_GAPS = 10
-# Heaps that hold less than this share of the doses between them are let pass.
-_HEAPED_SHARE = 0.025
 
 
 def choose_mixture(residuals: FloatArray, units: int) -> NormalMixture:
@@ -144,20 +141,3 @@ def find_gaps(law: Doses, seen: FloatArray) -> tuple[tuple[float, float], ...]:
         if expected > _ABSENT_ROWS + np.log(len(seen)):
             gaps.append((float(start), float(stop)))
     return tuple(gaps)
-
-
-def check_heaps(dose: FloatArray, name: str) -> None:
-    """Refuse a dose that piles up on single values, and so has no density to estimate."""
-    values, counts = np.unique(dose, return_counts=True)
-    padded = np.pad(counts, 1)
-    beside = np.maximum(padded[:-2], padded[2:])
-    # Rounding gives neighbouring values like counts. A heap towers over both of its neighbours.
-    heaped = counts > 2 * beside + 4 * np.sqrt(beside + 1)
-    huge = counts > max(len(dose) / 4, 10)
-    if huge.any() or (counts - beside)[heaped].sum() > _HEAPED_SHARE * len(dose):
-        top = np.argmax(counts * (heaped | huge))
-        raise BehaviorError(
-            f"{name!r} is exactly {values[top]:g} in {counts[top] / len(dose):.0%} of rows, so it "
-            "has no density and weights from a model of it would be wrong. Bin the dose into a "
-            "few actions, with that value as one of them, or keep only the rows off the heap."
-        )

@@ -12,7 +12,7 @@ A plain tanh layer has no such flat, and blurs the edge of a curved hole. A grou
 contexts that play no part.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
+from pacopp_stats.behavior.selection.terms import AddedTerm, Step
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, blocks, thinned
 from pacopp_stats.data.covariates import Covariate
 
@@ -221,3 +222,8 @@ class Dip:
 
     def names(self, contexts: Covariates) -> list[str]:
         return [self.name, f"step({self.name})"]
+
+
+def is_patchwork(terms: Iterable[AddedTerm]) -> bool:
+    """Whether they hold a network or several steps. One step may be the whole of a guideline."""
+    return sum(2 * isinstance(term, Dip) + isinstance(term, Step) for term in terms) > 1

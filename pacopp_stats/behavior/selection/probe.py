@@ -31,6 +31,7 @@ from pacopp_stats.common.arrays import (
     Selection,
     thinned,
 )
+from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 
@@ -80,6 +81,13 @@ class Event:
 def events(taken: Array, logger: Actions, target: Actions | None) -> Iterator[Event]:
     """The events on whose chances this target's weights depend. Equal names mean equal events."""
     size = len(taken)
+    if isinstance(logger, Catalogue):
+        picks = (target if isinstance(target, Catalogue) else logger).favourite(size)
+        if (picks < logger.count).any():
+            yield Event(
+                f"picked {zlib.crc32(picks.tobytes())}", taken == picks, logger.chance(picks)
+            )
+        return
     if not isinstance(logger, Categorical):
         level, chance = logger.cdf(taken), np.broadcast_to(_TAIL, size)
         yield from (Event("low", level < _TAIL, chance), Event("high", level > 1 - _TAIL, chance))

@@ -5,8 +5,7 @@ from scipy import stats
 
 from pacopp_stats.behavior.estimation.doses import fit_doses
 from pacopp_stats.behavior.estimation.inputs import ModelRows
-from pacopp_stats.behavior.estimation.shape import check_heaps
-from pacopp_stats.errors import BehaviorError, OverlapError
+from pacopp_stats.errors import OverlapError
 from pacopp_stats.policies.distributions import Normal
 
 
@@ -97,19 +96,3 @@ def test_a_dose_that_the_contexts_decide_is_an_overlap_error(linear, rule):
     s = np.random.default_rng(5).integers(-20, 20, size=(1, 1000)).astype(float)
     with pytest.raises(OverlapError, match="decide the logged dose outright"):
         fit_doses(linear(s), rule(s[0]), searching(1000))
-
-
-@pytest.mark.parametrize("size", [100, 100_000])
-def test_a_heap_at_zero_is_refused(size):
-    dose = np.random.default_rng(6).gamma(2, size=size)
-    dose[: size * 24 // 100] = 0
-    with pytest.raises(BehaviorError, match="'mg' is exactly 0 in 24% of rows"):
-        check_heaps(dose, "mg")
-
-
-@pytest.mark.parametrize("size", [50, 300, 5000, 200_000])
-def test_fine_rounding_is_no_heap(size):
-    for seed in range(20 if size < 10_000 else 1):
-        rng = np.random.default_rng(seed)
-        for dose in rng.normal(0, 5, size), rng.normal(0, 50, size), rng.exponential(12, size):
-            assert check_heaps(dose.round(), "mg") is None
