@@ -144,6 +144,7 @@ def _widen(fit: Fit, caps: tuple[Cap, ...], gamma: float) -> Fit:
 
 def _wider(new: Calibration, old: Calibration, gamma: float) -> Calibration:
     """Another cap can pass at a lower threshold by luck, but doubt must never narrow the limits."""
+    new = replace(new, sample=old.sample)  # Doubt does not change the rejection sample.
     if new.found.threshold < old.found.threshold:
         found = replace(old.found, p_value=new.evidence.p_value(old.found.threshold))
         return replace(new, found=found, miss_rate=old.miss_rate, shortfall=old.shortfall)

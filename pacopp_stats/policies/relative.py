@@ -57,7 +57,7 @@ class Shift(Policy):
     Examples
     --------
     >>> print(Shift(-5, scale=0.5))
-    the usual dose times 0.5 plus -5
+    the usual dose times 0.5 minus 5
     >>> print(Shift(scale=0.8, only=(20, None)))
     the usual dose times 0.8, where it is at least 20
     """
@@ -79,6 +79,8 @@ class Shift(Policy):
     def __str__(self) -> str:
         times = "" if self.scale == 1 else f" times {describe(self.scale)}"
         plus = "" if self.amount == 0 else f" plus {describe(self.amount)}"
+        if isinstance(self.amount, Real):
+            plus = plus.replace("plus -", "minus ")
         pairs = zip(("at least", "at most"), self.only or (), strict=False)
         ends = " and ".join(f"{words} {end:.15g}" for words, end in pairs if end is not None)
         return f"the usual dose{times}{plus}{ends and ', where it is '}{ends}"
