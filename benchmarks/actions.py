@@ -63,6 +63,18 @@ def heaped(rng, policy, move, zeros=0.2, top=np.inf):
     return world_of(rng, 5_000, logged, lambda f: move(rng, logged(f)), reward, policy)
 
 
+def coarse(rng, policy, move):
+    """Every dose is rounded to tens, and nearly a third are 40."""
+
+    def logged(frame):
+        return rng.normal(40 + 3 * frame["x"], 12).round(-1).clip(10)
+
+    def reward(frame, dose):
+        return frame["x"] + dose / 8, 1.0
+
+    return world_of(rng, 8_000, logged, lambda f: move(rng, logged(f)), reward, policy)
+
+
 def limited(rng, size, amount):
     """Doses stop at 1, and just past that the reward jumps."""
 
@@ -168,6 +180,10 @@ WORLDS = {
     ),
     "heaped, Gaussian": partial(
         heaped, policy=Gaussian(47, 6), move=lambda rng, d: rng.normal(47, 6, len(d))
+    ),
+    "tens, Shift by 10": partial(coarse, policy=Shift(10), move=lambda _, d: d + 10),
+    "tens, Gaussian": partial(
+        coarse, policy=Gaussian(35, 2), move=lambda rng, d: rng.normal(35, 2, len(d))
     ),
     "hard limit, 3,000 rows": partial(limited, size=3_000, amount=0.03),
     "hard limit, 20,000 rows": partial(limited, size=20_000, amount=0.04),

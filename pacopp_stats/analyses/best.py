@@ -57,9 +57,12 @@ class Best(Printable):
         tried = counted(len(self._table), "candidate")
         if self._table["better"].any():
             return f"Adopt {self.policy!r}: it beats {self.reference!r}, allowing for {tried}."
+        if self._table.empty:
+            return f"Keep {self.reference!r}: no candidate could be judged."
+        which = f"any of {tried}" if len(self._table) > 1 else "the candidate"
         return (
-            f"Keep {self.reference!r}: the log does not show that any of {tried} is better. That "
-            "is not to say that none is."
+            f"Keep {self.reference!r}: the log does not show that {which} is better. That is not "
+            "to say that none is."
         )
 
     @property

@@ -302,12 +302,15 @@ def _shared_log(
             targets[name] = policy
         except PacoppError as error:
             problems[name] = str(error)
-    if {policy.continuous for policy in targets.values()} >= {True, False}:
-        dose = frame[action].dtype.kind in "fiu" and frame[action].nunique() > MAX_ACTIONS
+    kinds = [policy.continuous for policy in targets.values()]
+    if {*kinds} >= {True, False}:
+        dose = frame[action].dtype.kind in "fiu" and (
+            kinds.count(True) > kinds.count(False) or frame[action].nunique() > MAX_ACTIONS
+        )
         for name in [name for name, policy in targets.items() if policy.continuous is (not dose)]:
             del targets[name]
             problems[name] = (
-                f"it chooses {'an exact value' if dose else 'a dose'}, but the other policies take "
+                f"it chooses {'an exact value' if dose else 'a dose'}, but other policies take "
                 f"{action!r} for {'a dose' if dose else 'a label'}. Fit it on its own."
             )
     try:

@@ -182,9 +182,12 @@ class PooledLoggers(Composite):
         )
 
     def findings(self, rows: Rows) -> Iterator[Finding]:
-        served = self.kinds(rows).action.values
+        served, recorded = (
+            self.kinds(rows).action.values,
+            rows.frame[rows.action.name].notna().to_numpy(),
+        )
         for code, logger in enumerate(self.loggers):
-            yield from logger.findings(rows, among=served == code)
+            yield from logger.findings(rows, among=(served == code) & recorded)
 
 
 def favourites(policy: Policy, rows: Rows) -> IntArray:

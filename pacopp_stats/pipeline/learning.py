@@ -30,6 +30,8 @@ from pacopp_stats.study.reader import action_labels
 # An action is vouched for where its weight is at most this. Its share beyond is scored as the
 # worst of the actions, less so many standard deviations of the reward.
 _VOUCHED, _DOUBT = 20.0, 1.0
+# Among many actions a larger weight will do, if it leaves about so many rows to calibrate on.
+_FEWEST_FOLLOWERS = 100
 
 
 def learnt(request: Request, frame: pd.DataFrame) -> Request:
@@ -90,7 +92,7 @@ def _scores(log: PreparedLog, rows: Rows) -> Matrix:
     )
     model = OutcomeRegression.fit(rows, log.split.sampling.take(training).alternate(len(rows)))
     residuals = np.nan_to_num(rows.reward - model.taken)
-    vouched = max(_VOUCHED, 4 * count)
+    vouched = max(_VOUCHED, min(4 * count, len(rows) / _FEWEST_FOLLOWERS))
     unseen = (1 - vouched * cast(Categorical, ratios.logger).chances).clip(0)
     scale = np.abs(residuals).max() or 1
     worst = model.parts.min(axis=0) - _DOUBT * scale * np.std(residuals / scale)
@@ -116,7 +118,7 @@ def _leaves(
     if fork.levels is not None and context.levels is not None:
         chosen = tuple(context.levels[code] for code in fork.levels)
         among = "one of " * (len(chosen) > 1) + listing(chosen, most=50)
-        words = f"{name} is not {among}", f"{name} is {among}"
+        words = f"{name} is not {among}".replace("not one of", "none of"), f"{name} is {among}"
     for answer, branch in enumerate(node.branches):
         question = Question(name, fork.cut, chosen, bool(answer), words[answer])
         # A later cut on the same side of the same number says all that the earlier one did.

@@ -40,6 +40,7 @@ def new_logger(log: PreparedLog) -> Logger:
             )
     behavior, fit = request.behavior, partial(_fit, log)
     if isinstance(behavior, Pooled):
+        _require_every_logger(behavior, rows)
         kinds = Kinds(partial(logger_kinds, behavior))
         stated = tuple(map(Known, behavior.loggers.values()))
         return PooledLoggers(kinds, fit(None, kinds(rows), split), behavior.column, stated)
@@ -52,6 +53,18 @@ def new_logger(log: PreparedLog) -> Logger:
     if rows.many_labels and not stated_policies(behavior):
         return ForEachTarget(tuple(_following(log, each, rows, split) for each in request.weighed))
     return fit(behavior, rows, split)
+
+
+def _require_every_logger(pooled: Pooled, rows: Rows) -> None:
+    """A logger's own column is often filled only where it served."""
+    read = {name for each in pooled.loggers.values() for name in each.columns(rows.frame.columns)}
+    gaps = read & set(rows.columns.missing)
+    if gaps and rows.frame[pooled.column].nunique() < len(pooled.loggers):
+        raise DataError(
+            f"the gaps in {listing(sorted(gaps))} leave no rows from some of Pooled's loggers. The "
+            "weights need what each logger would have done in every row, also where another "
+            "served. Fill the column in for all rows."
+        )
 
 
 def _following(log: PreparedLog, policy: Policy, rows: Rows, split: Split) -> Following:

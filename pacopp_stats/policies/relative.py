@@ -83,6 +83,8 @@ class Shift(Policy):
             plus = plus.replace("plus -", "minus ")
         pairs = zip(("at least", "at most"), self.only or (), strict=False)
         ends = " and ".join(f"{words} {end:.15g}" for words, end in pairs if end is not None)
+        if self.only and self.only[0] == self.only[1] is not None:
+            ends = f"exactly {self.only[0]:.15g}"
         return f"the usual dose{times}{plus}{ends and ', where it is '}{ends}"
 
     def values(self) -> tuple[object, ...]:

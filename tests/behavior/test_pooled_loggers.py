@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -77,3 +78,26 @@ def test_it_works_on_dask_and_in_a_report(drawn, tmp_path):
     assert ps.pacopp(FORMULA, dd.from_pandas(log, npartitions=3), 2, behavior=pooled).informative
     ps.pacopp(FORMULA, log, 2, behavior=pooled).report(tmp_path / "fit.html")
     assert "behavior=Pooled(" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+
+
+def two_buckets():
+    rng = np.random.default_rng(0)
+    x, served = rng.normal(size=3000), rng.random(3000) < 0.5
+    a = np.where(served, x > 0, rng.integers(3, size=3000))
+    return pd.DataFrame({"x": x, "a": a, "served": served, "y": rng.normal(x)})
+
+
+def test_a_blank_action_is_not_held_against_its_logger():
+    log = two_buckets()
+    log["a"] = log["a"].mask(log.index % 20 == 0)
+    behavior = ps.Pooled("served", {False: ps.Uniform(), True: ps.Rule("1 * (x > 0)")})
+    assert ps.pacopp("y ~ x | a", log, 1, behavior=behavior).informative
+
+
+@pytest.mark.filterwarnings("ignore:only .* rows are complete")
+def test_a_loggers_column_is_needed_on_every_row():
+    log = two_buckets()
+    log["pick"] = log["a"].where(log["served"])
+    behavior = ps.Pooled("served", {False: ps.Uniform(), True: ps.Rule("pick")})
+    with pytest.raises(ps.DataError, match="gaps in 'pick' leave no rows"):
+        ps.pacopp("y ~ x | a", log, 2, behavior=behavior)

@@ -42,6 +42,27 @@ def test_mixed_rounding_is_spread_back_to_the_smooth_law():
     assert stats.kstest(Heaps.find(dose, "a").spread(dose), law).statistic < 0.02
 
 
+@pytest.mark.parametrize("sd", [6, 12, 18])
+def test_the_mode_of_coarse_doses_is_no_atom_and_stretches_meet_midway(sd):
+    dose = np.random.default_rng(0).normal(100, sd, 20_000).round(-1)
+    heaps = Heaps.find(dose, "a")
+    assert not len(heaps.atoms)
+    assert_allclose(heaps.span(100, 100), (95, 105))
+    assert heaps.spread(dose).std() == pytest.approx(sd, rel=0.02 + 0.04 * (sd < 10))
+    assert (heaps.recorded(heaps.spread(dose)) == dose).all()
+
+
+def test_a_standard_dose_that_dwarfs_the_others_is_an_atom():
+    rng = np.random.default_rng(0)
+    dose = np.where(rng.random(5000) < 0.4, 50, rng.normal(45, 12, 5000).round())
+    assert Heaps.find(dose, "a").atoms.tolist() == [50]
+
+
+def test_one_label_does_not_evict_the_dose_policies(log):
+    policies = {"less": ps.Shift(scale=0.9), "fixed": ps.Gaussian(40, 6), "none": 0}
+    assert list(ps.compare("y ~ x + z | a", log, policies).problems) == ["none"]
+
+
 def test_doses_without_ties_are_left_alone():
     assert Heaps.find(np.random.default_rng(0).gamma(2, size=5000).round(2), "a") is None
 
