@@ -41,6 +41,7 @@ def pacopp(
     missing: Literal["reweight", "miss", "drop", "raise"] = "reweight",
     weights: Any = None,
     population: Any = None,
+    time: str | None = None,
     seed: int | np.random.Generator | None = 0,
 ) -> PacoppResult:
     """Prediction intervals for the rewards that a new policy would earn.
@@ -96,6 +97,9 @@ def pacopp(
         Whom the promise is for: the cases that meet a condition, which may read the logged action;
         cases like those of a frame of contexts; or those with good overlap. Whichever it is, a
         region that the log cannot speak for is left out.
+    time : str, optional
+        A column of dates or numbers. Earlier rows then train and later ones calibrate, the logger
+        may have learnt from earlier rewards, and rewards that clearly drift are refused.
     seed : int, Generator or None
         For the split and any other random step.
 

@@ -4,18 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from pacopp_stats import saving
 from pacopp_stats.common.arguments import as_list
+from pacopp_stats.common.pickling import PicklesCode
 from pacopp_stats.data.frames import as_frame, is_partitioned
 from pacopp_stats.diagnostics import evaluation, tables
 from pacopp_stats.diagnostics.guarantee import Guarantee, guarantee
 from pacopp_stats.diagnostics.rows import augment, recommend
+from pacopp_stats.monitoring.monitor import Monitor, start_monitor
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.policies import Policy
+from pacopp_stats.prediction.serving import PacoppPredictor
 from pacopp_stats.reporting import plots
 from pacopp_stats.reporting.canvas import Axes
 from pacopp_stats.reporting.files import PathLike, write_atomically
@@ -25,7 +27,7 @@ from pacopp_stats.reporting.summary import Diagnostics, brief, diagnose, summari
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PacoppResult:
+class PacoppResult(PicklesCode):
     """Calibrated prediction limits for one target policy.
 
     It is immutable. It can be pickled, lambdas and all, and the pickle holds the log.
@@ -91,6 +93,11 @@ class PacoppResult:
         """Printable, with the frames `rows`, `weights`, `balance` and `checks`."""
         return diagnose(self._fit)
 
+    @property
+    def predictor(self) -> PacoppPredictor:
+        """`predict`, `predict_sets` and `supports` without the log, to pickle and serve."""
+        return PacoppPredictor(self._fit.predictor)
+
     def predict(self, data: Any = None) -> pd.DataFrame:
         """The `lower` and `upper` limit of each row of `data`, by default the log.
 
@@ -154,6 +161,17 @@ class PacoppResult:
         """
         return evaluation.evaluate(self._fit, data, by, on_policy)
 
+    def monitor(self, *, on_policy: bool = False) -> Monitor:
+        """A watch on new batches, which alarms if the limits come to miss more than epsilon.
+
+        Parameters
+        ----------
+        on_policy
+            Whether the target itself chooses the new actions. If not, rows are weighted, and the
+            behaviour policy must be the one that the fit was given.
+        """
+        return start_monitor(self._fit, on_policy)
+
     def summary(self) -> Document:
         """The finding, its assumptions and its checks, as text, Markdown, HTML or LaTeX."""
         return summarize(self._fit)
@@ -177,7 +195,7 @@ class PacoppResult:
 
     def plot(
         self,
-        kind: Literal["intervals", "calibration", "weights", "balance"] = "intervals",
+        kind: Literal["intervals", "calibration", "weights", "balance", "time"] = "intervals",
         x: str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
@@ -187,7 +205,8 @@ class PacoppResult:
         ----------
         kind
             The limits over the logged rewards; the share missed at each threshold; the weights
-            and their cap; or the contexts' balance before and after weighting.
+            and their cap; the contexts' balance before and after weighting; or, under ``time=``,
+            the coverage by period.
         x
             For ``"intervals"``, the context to draw against. By default it is the first.
         ax
@@ -223,10 +242,3 @@ class PacoppResult:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (type(self), cloudpickle.dumps(vars(self)))
-
-
-def _unpickle(kind: type[PacoppResult], fields: bytes) -> PacoppResult:
-    return kind(**cloudpickle.loads(fields))

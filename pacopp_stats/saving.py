@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacopp_stats.common.arguments import checked_on_policy
 from pacopp_stats.data.columns import Schema
 from pacopp_stats.data.labels import plain_label
 from pacopp_stats.data.saved_kinds import checked_labels
 from pacopp_stats.errors import DataError, PacoppError
 from pacopp_stats.formula.saved_designs import load_design, save_design
 from pacopp_stats.learners.band import LinearQuantiles, QuantileBand
+from pacopp_stats.monitoring.batches import Watched
+from pacopp_stats.monitoring.monitor import Monitor
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.prediction.finish import Finish
 from pacopp_stats.prediction.predictor import Predictor
+from pacopp_stats.prediction.serving import PacoppPredictor
 from pacopp_stats.reporting.files import PathLike, as_path, write_atomically
 from pacopp_stats.reporting.render.document import Document, Printable
 from pacopp_stats.reporting.summary import summarize
@@ -30,23 +34,26 @@ _FLOAT = "$float"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SavedFit(Printable):
+class SavedFit(Printable, PacoppPredictor):
     """What `load` returns: a fit's limits and summary, without its log or its policy."""
 
-    _predictor: Predictor
     _summary: Document
+    _watched: Watched | None
 
-    def predict(self, data: Any) -> pd.DataFrame:
-        """The `lower` and `upper` limit of each row, exactly as the fit gave them."""
-        return self._predictor.predict(data)
-
-    def predict_sets(self, data: Any) -> pd.DataFrame:
-        """The same as `predict`, since limits that can be saved have no gaps."""
-        return self._predictor.predict_sets(data)
-
-    def supports(self, data: Any) -> pd.Series:
-        """Whether the fit speaks for each row."""
-        return self._predictor.supports(data)
+    def monitor(self, *, on_policy: bool = False) -> Monitor:
+        """A watch on new batches whose actions the target chose, as `PacoppResult.monitor` is."""
+        if not checked_on_policy(on_policy):
+            raise PacoppError(
+                "a loaded fit has no policy, so it cannot weigh new rows. If the target chose "
+                "their actions, pass on_policy=True. Otherwise pickle the fit's own monitor()."
+            )
+        if self._watched is None:
+            raise PacoppError(
+                "this file does not say how to judge a new row: it is in an earlier format, or its "
+                "fit has weights or a reward that needs code. Save the fit again, or pickle its "
+                "own monitor()."
+            )
+        return Monitor(self._predictor, self._watched)
 
     def summary(self) -> Document:
         """The fit's summary when it was saved."""
@@ -74,9 +81,18 @@ def save(fit: Fit, path: PathLike) -> None:
         "groups": [] if fit.options.by is None else list(map(plain_label, fit.grouping.labels)),
         "thresholds": predictor.thresholds.tolist(),
         "domain": predictor.domain.to_json(),
+        "watched": _watched(fit),
         "summary": summarize(fit).to_json(),
     }
     write_atomically(path, json.dumps(_strict(saved), indent=1, allow_nan=False) + "\n")
+
+
+def _watched(fit: Fit) -> dict[str, Any] | None:
+    """Limits that cannot be monitored from a file are still worth saving."""
+    try:
+        return Watched.of(fit).to_json()
+    except PacoppError:
+        return None
 
 
 def load(path: PathLike) -> SavedFit:
@@ -89,7 +105,8 @@ def load(path: PathLike) -> SavedFit:
     Returns
     -------
     SavedFit
-        With `predict(data)`, `predict_sets(data)`, `supports(data)` and `summary()`.
+        With `predict(data)`, `predict_sets(data)`, `supports(data)`, `summary()` and
+        `monitor(on_policy=True)`.
 
     Raises
     ------
@@ -125,7 +142,9 @@ def load(path: PathLike) -> SavedFit:
             f"{_VERSION}. Upgrade pacopp-stats, or save the fit again with this release."
         )
     try:
-        return SavedFit(_predictor(saved), Document.from_json(saved["summary"]))
+        watched = saved["watched"] if saved["version"] > 2 else None
+        summary = Document.from_json(saved["summary"])
+        return SavedFit(_predictor(saved), summary, watched and Watched.from_json(watched))
     except PacoppError:
         raise
     except (LookupError, TypeError, ValueError, OverflowError) as error:

@@ -13,8 +13,8 @@ PACKAGE = Path(pacopp_stats.__file__).parent
 # Each layer may import only from those before it.
 ORDER = """
     version errors common data formula sampling policies weights calibration learners behavior
-    prediction study checks factors pipeline diagnostics reporting saving result partitioned fit
-    analyses paper datasets __init__
+    prediction study checks factors pipeline diagnostics reporting monitoring saving result
+    partitioned fit analyses paper datasets __init__
 """
 LAYERS = ORDER.split()
 MODULES = {

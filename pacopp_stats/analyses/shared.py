@@ -59,6 +59,12 @@ def checked_fit(result: object, analysis: str) -> Fit:
             "fit does. Pass the original fit.",
         ),
         (
+            ("stability", "policy_value", "reward_distribution", "best"),
+            options.time is not None,
+            "needs independent rows, and under time= the logger may have learnt from earlier "
+            "rewards. If it did not, and rewards do not drift, fit without time.",
+        ),
+        (
             ("stability",),
             options.masked,
             "draws new splits, but this fit's calibration mask fixes the split. Fit with a share, "

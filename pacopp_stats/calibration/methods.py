@@ -1,4 +1,4 @@
-"""The three methods: what each does with the weights, how it picks the threshold, and its words.
+"""The methods: what each does with the weights, how it picks the threshold, and its words.
 
 References
 ----------
@@ -116,6 +116,17 @@ class Method:
             f"The level of the test is δ = {number(delta)} divided among {tests:,} tests "
             "(Bonferroni's correction)."
         )
+
+
+class InTime(Method):
+    """The weighted method for rows in time. Its caps carry a stake, so the test is a bet."""
+
+    # A band that had seen later rows would not be fixed before the logger learnt from them.
+    lends = False
+    test_name = "a betting test on the weighted calibration rows"
+
+    def fewest_units(self, epsilon: float, delta: float) -> float:
+        return 1.1 * super().fewest_units(epsilon, delta)
 
 
 class Rejection(Method):

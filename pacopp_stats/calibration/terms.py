@@ -12,9 +12,12 @@ surcharge s is 0, unless a factor of the weight makes a miss count for more.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from pacopp_stats.calibration.betting import bet
+from pacopp_stats.calibration.gaffke import p_value
 from pacopp_stats.calibration.threshold import Evidence
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
@@ -36,7 +39,9 @@ class Scored:
         owed = (1 - epsilon) * (weights.capped + weights.excess)
         bound = (1 - epsilon) * weights.bound + weights.most_surcharge
         if_missed = owed if weights.surcharge is None else owed + weights.surcharge
-        return Evidence(self.scores, if_missed, owed - weights.credit, bound, self.sampling)
+        test = p_value if weights.stake is None else partial(bet, weights.stake)
+        if_covered = owed - weights.credit
+        return Evidence(self.scores, if_missed, if_covered, bound, self.sampling, test=test)
 
     def thin(self, weight: FloatArray, supremum: float, rng: np.random.Generator) -> "Scored":
         """The paper's rejection sample: at most one row of each unit, all of weight 1.

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray
@@ -93,3 +94,12 @@ def checked_numbers(
             f"meaning. Give {wanted}."
         )
     return numbers
+
+
+def checked_on_policy(on_policy: object) -> bool:
+    if not pd.api.types.is_bool(on_policy):
+        raise PacoppError(
+            f"on_policy={on_policy!r:.60} does not say who chose these rows' actions. Give True if "
+            "the target did, and False if the behaviour policy did."
+        )
+    return bool(on_policy)

@@ -10,7 +10,7 @@ from pacopp_stats.behavior.loggers import Logger
 from pacopp_stats.behavior.specs import stated_policies
 from pacopp_stats.calibration.gaffke import ratio_lower_bound
 from pacopp_stats.calibration.methods import Method
-from pacopp_stats.common.arguments import column_name
+from pacopp_stats.common.arguments import checked_on_policy, column_name
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, members
 from pacopp_stats.common.findings import Caution, Findings, announce
 from pacopp_stats.data.columns import read_columns
@@ -69,10 +69,11 @@ class _Anchored(Policy):
 
 
 def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.DataFrame:
-    if not pd.api.types.is_bool(on_policy):
+    on_policy = checked_on_policy(on_policy)
+    if fit.options.time and not on_policy:
         raise PacoppError(
-            f"on_policy={on_policy!r:.60} does not say who chose these rows' actions. Give True if "
-            "the target did, and False if the behaviour policy did."
+            "evaluate() needs independent rows, and under time= the logger may learn from earlier "
+            "rewards. Use fit.monitor(), or on_policy=True if the target chose these actions."
         )
     frame, by, cluster = as_frame(data), column_name("by", by), fit.options.cluster
     if (taught := fit.log.request.taught(frame)).any():

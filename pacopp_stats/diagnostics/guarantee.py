@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pacopp_stats.behavior.loggers import FITTED_MODEL
 from pacopp_stats.common.rounding import number, percent
 from pacopp_stats.diagnostics.audience import spoken_for
+from pacopp_stats.pipeline.drift import Course
 from pacopp_stats.pipeline.records import Fit
 
 
@@ -55,6 +56,8 @@ def guarantee(fit: Fit) -> Guarantee:
         )
         caveats.insert(0, rests)
     these = "the complete rows" if fit.totals.missing else "these"
+    if course := Course.of(fit):
+        these = f"those from {fit.options.time} = {course.when(0)} on"
     these += " once weighted" * (fit.weighting.ratios.population is not None)
     assumptions = (
         *(each for account in accounts for each in account.assumptions),

@@ -8,6 +8,7 @@ from pacopp_stats.common.findings import Verdict
 from pacopp_stats.diagnostics.shape import shape_verdicts
 from pacopp_stats.diagnostics.unused import check_unused
 from pacopp_stats.errors import counted, listing
+from pacopp_stats.pipeline.drift import check_drift
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.study.totals import Totals
 
@@ -21,6 +22,7 @@ def checks_table(fit: Fit) -> pd.DataFrame:
         [
             _evidence(fit),
             *(verdict for account in fit.accounts for verdict in account.verdicts),
+            *(each for each in check_drift(fit) if isinstance(each, Verdict)),
             *_dropped(fit.totals),
             *fit.log.split.sampling.verdicts(by_rows, fit.options.epsilon),
             *check_unused(fit),

@@ -61,7 +61,7 @@ class ActionFactor(Factor):
         policy, logger = self.policy, self.logger
         usual, offer = logger.actions(rows), logger.offer(rows)
         target, column = policy.known_actions(rows, lambda: usual), policy.logged_chance(rows)
-        weight = _ratio(rows, (target, column), (usual, offer and offer.chance))
+        weight = chance_ratio(rows, (target, column), (usual, offer and offer.chance))
         ceiling = policy.weight_bound(logger.stated) or policy_ceiling(target, usual)
         # With no excess to go by, a fitted model's weights must be believed for any limits at all.
         trusted = weight if logger.trusted or target is None else None
@@ -154,7 +154,7 @@ class _Nudged(Known):
         return self.moved
 
 
-def _ratio(rows: Rows, *laws: tuple[Actions | None, FloatArray | None]) -> FloatArray:
+def chance_ratio(rows: Rows, *laws: tuple[Actions | None, FloatArray | None]) -> FloatArray:
     """Of two chances of the action taken, each from its column if it has one, or from its law."""
 
     def chance(law: Actions | None, column: FloatArray | None) -> FloatArray:

@@ -25,6 +25,7 @@ from pacopp_stats.pipeline.modelling import new_logger
 from pacopp_stats.policies.values import describe, in_order
 from pacopp_stats.sampling.groups import find_grouping
 from pacopp_stats.sampling.split import Split, draw_split, require_two_parts
+from pacopp_stats.sampling.time import later_rows, moments
 from pacopp_stats.sampling.units import find_sampling
 from pacopp_stats.study.log import PreparedLog, Request
 from pacopp_stats.study.options import refuse_among_many
@@ -128,7 +129,10 @@ def split_rows(
         calibrating = _in_order(options.calibration, frame.index)
     else:
         plan = request.share_plan(_count_actions(request, clean), len(grouping))
-    if calibrating is None and plan:
+    moment = moments(columns, options.time) if options.time and len(clean) else None
+    if calibrating is None and plan and moment is not None:
+        calibrating = later_rows(moment, plan)
+    elif calibrating is None and plan:
         calibrating = draw_split(sampling, plan, taught, options.rng("split"))
     else:
         calibrating = np.asarray(calibrating)[position]
@@ -139,7 +143,7 @@ def split_rows(
     if options.case_weights is not None:
         rows = Rows.undecided(frame, columns, request.hidden)
         sampling = sampling.weighted(case_weights(options.case_weights, rows), group)
-    return Split(calibrating, sampling, grouping, group, withheld, memorised, plan)
+    return Split(calibrating, sampling, grouping, group, withheld, memorised, plan, moment)
 
 
 def _count_actions(request: Request, frame: pd.DataFrame) -> int | None:

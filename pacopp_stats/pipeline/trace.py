@@ -38,12 +38,13 @@ def trace(
     strata = list(behavior.columns) if isinstance(behavior, Strata) else []
     labels = options.labelled + strata + ([behavior.column] if isinstance(behavior, Pooled) else [])
     weighing = weight_roles(options.weights, frame)
+    timed = [options.time] if options.time else []
     formula = parse_formula(
         text,
         frame,
         scope,
         action=options.action,
-        reserved=[*labels, *chances, *weighing],
+        reserved=[*labels, *chances, *weighing, *timed],
         needs_reward=needs_reward,
         likely_action=lambda name: _could_be_action(frame[name], targets),
     )
@@ -59,6 +60,7 @@ def trace(
     _refuse_hidden(named, hidden, "a policy", PolicyError)
     _refuse_hidden(labels, hidden, "by, cluster, Strata or Pooled", PacoppError)
     _refuse_hidden(list(weighing), hidden, "weights", PacoppError)
+    _refuse_hidden(timed, hidden, "time", PacoppError)
     picking = list(criterion.schema.kinds) if criterion else []
     # The behaviour model must know whatever the condition sets beside the action.
     beside = [name for name in columns_read(after, frame.columns) if name != formula.action]
@@ -81,7 +83,7 @@ def trace(
         {} if formula.reward is None else formula.reward.roles,
         formula.contexts.roles,
         {formula.action: "number" if dose else "action"},
-        dict.fromkeys([*named, *picking], "value"),
+        dict.fromkeys([*named, *picking, *timed], "value"),
         weighing,
         dict.fromkeys(chances, "number"),
         dict.fromkeys(labels, "label"),
@@ -90,7 +92,7 @@ def trace(
     roles: dict[str, Role] = {}
     for name, role in (item for claim in claims for item in claim.items()):
         roles[name] = max(role, roles.get(name, role), key=_PRECEDENCE.index)
-    drivers = tuple(dict.fromkeys([*named, *terms, *strata]))
+    drivers = tuple(dict.fromkeys([*named, *terms, *strata, *timed]))
     return Request(
         formula,
         tuple(targets),
@@ -117,7 +119,7 @@ def _refuse_hidden(
 ) -> None:
     relative = (
         ""
-        if reader in ("weights", "population")
+        if reader in ("weights", "population", "time")
         else "; StatusQuo(), Shift and Tilt start from what the log did"
     )
     for name in names:

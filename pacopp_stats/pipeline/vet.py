@@ -20,6 +20,7 @@ from pacopp_stats.common.findings import Caution, Finding
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import counted
 from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.pipeline.drift import check_drift
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.population import Supported
@@ -60,6 +61,7 @@ def review(fit: Fit) -> Iterator[Finding]:
     """Refuse an infinite threshold that no number of rows would mend, and warn of any other."""
     log, options, weighting = fit.log, fit.options, fit.weighting
     yield from left_out(log)
+    yield from check_drift(fit)
     if short := fit.short:
         for factor in weighting.chain:
             yield from factor.explain(log, weighting)

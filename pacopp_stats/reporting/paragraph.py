@@ -54,6 +54,7 @@ def _rows(fit: Fit) -> Iterator[str]:
     if fit.log.request.domain.left_out:
         yield "Its limits were chosen for overlap, without reading any outcome."
     how = "by a fixed assignment" if options.masked else f"at random (seed {options.seed})"
+    how = f"by {options.time}, earliest first," if options.time else how
     whole = fit.log.split.sampling.words.split
     lent = len(fit.weighting.lent)
     yield (

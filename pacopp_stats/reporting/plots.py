@@ -1,4 +1,4 @@
-"""Four pictures of a fit. None changes matplotlib's settings."""
+"""Pictures of a fit. None changes matplotlib's settings."""
 
 import itertools
 import math
@@ -17,6 +17,7 @@ from pacopp_stats.learners.band import Pieces
 from pacopp_stats.pipeline.records import Calibration, Fit
 from pacopp_stats.prediction.predictor import covers
 from pacopp_stats.reporting.canvas import BLUE, GREY, ORANGE, Axes, axes, heading, remark, short
+from pacopp_stats.reporting.periods import draw_periods
 from pacopp_stats.reporting.summary import title
 from pacopp_stats.study.totals import balance_table, weight_table
 
@@ -34,6 +35,10 @@ _SLIGHT = 0.01
 def plot(fit: Fit, kind: str, x: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw one kind of plot. A refused call opens no figure."""
     others = {"calibration": _draw_calibration, "weights": _draw_weights, "balance": _draw_balance}
+    if fit.options.time:
+        others["time"] = draw_periods
+    elif kind == "time":
+        raise PacoppError("this fit has no periods to draw. Fit with time='column'.")
     if one_of("kind", kind, ("intervals", *others)) == "intervals":
         draw = partial(_draw_intervals, context=_choose_context(fit, x))
     elif x is None:

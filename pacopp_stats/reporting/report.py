@@ -135,7 +135,15 @@ def _body(fit: Fit, analyses: list[tuple[Any, Document]]) -> Iterator[str]:
         "Wider limits miss fewer of the rows that were held out for calibration."
         + fit.options.method.margin,
     )
-    yield _section("Tables", *summary.band(fit), *detail_blocks(diagnostics))
+    if fit.options.time:
+        yield _figure(
+            partial(plot, fit, "time"),
+            "The promise is for the average over these periods. A fall in the latest would mean "
+            "that the limits are going out of date.",
+        )
+    yield _section(
+        "Tables", *summary.by_period(fit), *summary.band(fit), *detail_blocks(diagnostics)
+    )
     yield from _included(analyses)
     yield from _ending(fit, methods_paragraph(fit), analyses, call(fit))
 

@@ -20,6 +20,7 @@ from pacopp_stats.diagnostics.tables import (
 )
 from pacopp_stats.diagnostics.verdicts import checks_table
 from pacopp_stats.errors import counted
+from pacopp_stats.pipeline.drift import Course
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table, visible
@@ -144,6 +145,7 @@ def summarize(fit: Fit) -> Document:
         *check_blocks(checks_table(fit)),
         Fields("method", tuple(method(fit))),
         *groups(fit, typical),
+        *by_period(fit),
         *band(fit),
     )
     return Document(title(fit), blocks)
@@ -268,6 +270,15 @@ def groups(fit: Fit, typical: pd.DataFrame) -> Iterator[Block]:
     yield Note(
         f"{worth} {rule} exact binomial rule allows k misses in M rows; k = -1 means too few rows."
     )
+
+
+def by_period(fit: Fit) -> Iterator[Table]:
+    if course := Course.of(fit):
+        table = course.table()
+        table[["coverage", "conf_low", "conf_high"]] *= 100
+        table.columns = ["From", "To", "Rows", "% covered", "Low", "High"]
+        caption = f"Coverage by period of {fit.options.time}, with 95% intervals"
+        yield Table("periods", table.round(1), caption)
 
 
 def band(fit: Fit) -> Iterator[Table]:

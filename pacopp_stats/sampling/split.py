@@ -26,6 +26,7 @@ class Split:
     # Whether it may even know them one by one, so that its weights mean nothing there.
     memorised: bool = False
     plan: SharePlan | None = None  # None for a mask
+    moment: IntArray | None = None  # for rows in time, the rank of each one's time
 
     @cached_property
     def training(self) -> IntArray:
@@ -41,7 +42,15 @@ class Split:
 
     def take(self, rows: IntArray) -> "Split":
         sampling, group = self.sampling.take(rows), self.group[rows]
-        return replace(self, calibrating=self.calibrating[rows], sampling=sampling, group=group)
+        calibrating, moment = self.calibrating[rows], self.moment
+        moment = None if moment is None else moment[rows]
+        return replace(self, calibrating=calibrating, sampling=sampling, group=group, moment=moment)
+
+    def latest(self, rows: IntArray) -> IntArray:
+        """Those training rows that best foretell the others: in time, the later half."""
+        if self.moment is None or not len(rows):
+            return rows
+        return rows[self.moment[rows] >= np.median(self.moment[rows])]
 
     def as_promised(self, rows: Selection = slice(None)) -> Selection:
         """These rows, with each unit counting equally, as in the promise.

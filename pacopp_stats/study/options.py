@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.behavior.specs import BestOf, Pooled, Strata, as_behavior, stated_policies
-from pacopp_stats.calibration.methods import METHODS, Method
+from pacopp_stats.calibration.methods import METHODS, InTime, Method
 from pacopp_stats.common.arguments import as_seed, column_name, one_of
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.errors import BehaviorError, PacoppError, PolicyError, checked_share
@@ -40,6 +40,7 @@ class Options:
     missing: str
     weights: Value | None
     population: Any  # None, a condition, a frame or `Supported`
+    time: str | None
     seed: int
 
     @classmethod
@@ -61,9 +62,12 @@ class Options:
         missing: str = "reweight",
         weights: object = None,
         population: object = None,
+        time: str | None = None,
         seed: int | np.random.Generator | None = 0,
     ) -> "Options":
         chosen = METHODS[one_of("method", method, METHODS)]
+        if (time := column_name("time", time)) is not None and chosen.narrows:
+            chosen = InTime()
         resolved = resolve_learner(chosen.learner if learner is None else learner)
         if pd.api.types.is_list_like(calibration):
             calibration = _mask(calibration)
@@ -85,6 +89,7 @@ class Options:
             missing=one_of("missing", missing, ("reweight", "miss", "drop", "raise")),
             weights=as_weights(weights),
             population=as_population(population),
+            time=time,
             seed=as_seed(seed),
         )
 
@@ -235,6 +240,24 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
             "one meaning. Give a policy such as Always or Rule, or StatusQuo() alone.",
         ),
         (
+            bool(options.time) and not options.method.narrows,
+            PacoppError,
+            f"method={options.method.name!r} needs independent rows, which time= says these are "
+            "not. Use method='weighted'.",
+        ),
+        (
+            bool(options.time) and options.masked,
+            PacoppError,
+            "time= has the later rows calibrate, and a calibration mask may mark others. Give a "
+            "share, such as calibration=0.5.",
+        ),
+        (
+            bool(options.time and options.cluster),
+            PacoppError,
+            "time= splits the rows at a moment, which would part a cluster's rows. Keep one row "
+            "of each cluster; or, if the logger did not learn from rewards, leave time out.",
+        ),
+        (
             options.weights is not None and options.target_frame is not None,
             PacoppError,
             "weights and a frame as population each say whom the promise is for, and they may "
@@ -268,6 +291,7 @@ def refuse_on_dask(options: Options, asked: Policy) -> None:
     """Refuse, by name, what needs every row on one machine."""
     table = {
         "cluster": (options.cluster is not None, "a cluster may span partitions"),
+        "time": (options.time is not None, "no sample shows where the later rows begin"),
         "weights": (options.weights is not None, "no sample can bound them"),
         "population, unless it is Supported(),": (
             not isinstance(options.population, Supported | None),

@@ -26,6 +26,7 @@ class Cap:
     believed: float = 0.0
     # A context could lose the whole target to the cap, unless the logger is held to a range.
     most_excess: float = 1.0
+    stake: float | None = None  # for rows in time, the λ of the bet that tests them
 
     @property
     def bound(self) -> float:
@@ -61,6 +62,7 @@ class Weights:
     surcharge: FloatArray | None = None
     most_surcharge: float = 0.0
     uncapped: FloatArray | float = 1.0  # see `Ratios`
+    stake: float | None = None  # see `Cap`
 
 
 def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
@@ -76,7 +78,9 @@ def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
         surcharge = None if ratios.markup is None else ratios.markup * capped
         most = ratios.most_markup * cap.value
         credit, uncapped = cap.credit(ratios), 1.0 if ratios.uncapped is None else ratios.uncapped
-        results.append(Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped))
+        results.append(
+            Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped, cap.stake)
+        )
     return results
 
 
@@ -105,6 +109,13 @@ def representative(ratios: Ratios, sampling: Sampling) -> tuple[Ratios, Sampling
     return ratios.take(rows), sampling.take(rows), share[chosen]
 
 
+def variances(weights: Weights, sampling: Sampling, epsilon: float) -> FloatArray:
+    """Each unit's part of the terms' variance, where a share epsilon is missed."""
+    credit = sampling.means(weights.credit)
+    slack = sampling.means(weights.capped + weights.excess) - credit
+    return epsilon * (1 - epsilon) * credit**2 + ((1 - epsilon) * slack) ** 2
+
+
 def _prices(
     caps: Sequence[Cap], training: Ratios, sampling: Sampling, size: int, epsilon: float
 ) -> FloatArray:
@@ -112,8 +123,6 @@ def _prices(
     training, sampling, share = representative(training, sampling)
     prices, plain = [], max(float(share @ sampling.means(training.weight)), 1.0)
     for cap, weights in zip(caps, cap_weights(training, caps), strict=True):
-        credit = sampling.means(weights.credit)
-        slack = sampling.means(weights.capped + weights.excess) - credit
         uncredited = (
             weights.excess if training.trusted is None else training.weight - weights.credit
         )
@@ -121,7 +130,7 @@ def _prices(
         if training.opaque:
             # Here the excess may overstate, by what it adds to a mean of 1.
             lost += np.maximum(share @ sampling.means(weights.capped + weights.excess) - plain, 0)
-        variance = share @ (epsilon * (1 - epsilon) * credit**2 + ((1 - epsilon) * slack) ** 2)
+        variance = share @ variances(weights, sampling, epsilon)
         # The constants do not follow delta, so that a smaller delta never narrows the limits.
         prices.append(
             (1 - epsilon) * (lost + 3 * cap.bound / size) + 1.645 * np.sqrt(variance / size)
