@@ -6,7 +6,6 @@ Every option but the behaviour has its default. The truth is over fresh cases, w
 the target would really give them: rounded as the log's are, and then moved.
 """
 
-import argparse
 import warnings
 import zlib
 from functools import partial
@@ -16,7 +15,7 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks.populations import FRESH, World, percent, truth
-from benchmarks.studies import run
+from benchmarks.studies import command_line, run
 from benchmarks.timing import print_table
 from pacopp_stats import (
     EpsilonGreedy,
@@ -214,14 +213,8 @@ def outcome(case):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--logs", type=int, default=100)
-    # Seeds below 1,000 were used in development, and by the tests.
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    given, rows = parser.parse_args(), []
-    seeds = range(given.first, given.first + given.logs)
-    for name in (name for name in WORLDS if any(part in name for part in given.names)):
+    (asked, seeds), rows = command_line(__doc__, 100), []
+    for name in filter(asked, WORLDS):
         found = pd.DataFrame(run(outcome, [(name, seed) for seed in seeds], name))
         counts = found["share"].isna().sum(), found["missed"].count(), percent(found["share"])
         held = f"{found['held'].sum():.0f} of {found['held'].count()}"

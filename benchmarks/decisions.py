@@ -3,7 +3,6 @@
 python -m benchmarks.decisions --logs 200
 """
 
-import argparse
 import warnings
 import zlib
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from benchmarks.studies import run
+from benchmarks.studies import command_line, run
 from benchmarks.timing import print_table
 from pacopp_stats import (
     Learn,
@@ -125,13 +124,8 @@ CHOICES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--logs", type=int, default=200)
-    # Seeds below 1,000 were used in development, and by the tests.
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    given, rows = parser.parse_args(), []
-    seeds = range(given.first, given.first + given.logs)
-    for name in TREES:
+    (asked, seeds), rows = command_line(__doc__, 200), []
+    for name in filter(asked, TREES):
         gain, leaves = np.transpose(run(partial(learnt, name), seeds, name))
         gain, refused = gain[~np.isnan(leaves)], np.isnan(leaves).sum()
         shares = [f"{each:.0%}" for each in (gain.mean(), np.quantile(gain, 0.1))]
@@ -142,7 +136,7 @@ def main():
         ["Best rule", "Mean share of the gain", "Lowest tenth", "Mean leaves", "Refused"], rows
     )
     rows = []
-    for name in CHOICES:
+    for name in filter(asked, CHOICES):
         switched, naive, cost = np.mean(run(partial(decided, name), seeds, name), axis=0)
         rows.append([name, f"{switched:.1%}", f"{naive:.1%}", f"{cost:.2f}"])
     print_table(["30 candidates", "Switched", "By single intervals", "Width over single"], rows)

@@ -5,7 +5,6 @@
 Every other option has its default. The truth is over fresh cases of the last day.
 """
 
-import argparse
 import warnings
 import zlib
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from benchmarks.studies import run
+from benchmarks.studies import command_line, run
 from benchmarks.timing import print_table
 from pacopp_stats import Logged, PacoppError, PacoppWarning, Rule, Uniform, pacopp
 
@@ -46,6 +45,11 @@ def ramp(rng, day, sums, counts):
 
 def even(rng, day, sums, counts):
     return np.full(sums.shape, 1 / sums.shape[1])
+
+
+def launch(rng, day, sums, counts):
+    """A trial, which gives way to a bandit only after the rows that will train."""
+    return (even if day < 22 else greedy)(rng, day, sums, counts)
 
 
 def bandit_log(rng, logger, arms, shift=lambda day: 0.0):
@@ -82,12 +86,15 @@ LOGGED = Logged("p")
 # The logger, its number of actions, the behaviour given, the target, and the rewards' drift.
 WORLDS = {
     "even chances, known": (even, 2, Uniform(), "always 1", flat),
+    "even chances, Logged": (even, 2, LOGGED, "always 1", flat),
     "Thompson, 2 arms, best rule": (thompson, 2, LOGGED, "the best rule", flat),
     "Thompson, 2 arms, always 1": (thompson, 2, LOGGED, "always 1", flat),
     "Thompson, 3 arms, best rule": (thompson, 3, LOGGED, "the best rule", flat),
     "Thompson, 3 arms, always 1": (thompson, 3, LOGGED, "always 1", flat),
     "greedy daily, best rule": (greedy, 3, LOGGED, "the best rule", flat),
     "greedy daily, always 1": (greedy, 3, LOGGED, "always 1", flat),
+    "trial then greedy, 2 arms": (launch, 2, LOGGED, "the best rule", flat),
+    "trial then greedy, 3 arms": (launch, 3, LOGGED, "the best rule", flat),
     "ramp, Logged": (ramp, 2, LOGGED, "always 1", flat),
     "ramp, fitted": (ramp, 2, None, "always 1", flat),
     "ramp, fitted, early trend": (ramp, 2, None, "always 1", lambda day: min(day / 20, 1) - 1),
@@ -164,14 +171,8 @@ def watch_with_mapie(fit, name, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--logs", type=int, default=200)
-    # Seeds below 1,000 were used in development, and by the tests.
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    given, rows = parser.parse_args(), []
-    seeds = range(given.first, given.first + given.logs)
-    for name in (name for name in WORLDS if any(part in name for part in given.names)):
+    (asked, seeds), rows = command_line(__doc__, 200), []
+    for name in filter(asked, WORLDS):
         timed, plain = (
             pd.Series(each) for each in np.transpose(run(partial(outcome, name), seeds, name))
         )
@@ -187,7 +188,7 @@ def main():
     print_table(["World", *headers], rows)
     log, rows = bandit_log(np.random.default_rng(0), even, 2), []
     fit = pacopp(FORMULA, log, 1, behavior=Uniform())
-    for name in (name for name in STREAMS if any(part in name for part in given.names)):
+    for name in filter(asked, STREAMS):
         monitors = (
             {"ours": watch, "MAPIE": watch_with_mapie} if STREAMS[name][0] else {"ours": watch}
         )

@@ -81,6 +81,7 @@ def test_the_table_stops_growing_and_loses_no_case(fit, monkeypatch):
     assert (table["batch"].iloc[-1], table["cases"].sum()) == (37, 111)
 
 
+@pytest.mark.filterwarnings("ignore:the batch speaks for only")
 @pytest.mark.parametrize("on_policy", [True, False])
 def test_empty_batches_gaps_and_single_rows_are_taken(fit, on_policy):
     batch, monitor = cases(fit, 0, 4), fit.monitor(on_policy=on_policy)
@@ -88,6 +89,30 @@ def test_empty_batches_gaps_and_single_rows_are_taken(fit, on_policy):
         monitor.update(each)
     assert monitor.tidy()["cases"].tolist() == [0, 1, 0, 0 if on_policy else 4]
     assert not monitor.alarm
+
+
+@pytest.mark.parametrize("on_policy", [True, False])
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_broken_feed_is_not_passed_over_in_silence(fit, column, on_policy):
+    with pytest.warns(ps.PacoppWarning, match="speaks for only 0% of its 500 cases"):
+        fit.monitor(on_policy=on_policy).update(cases(fit, 0.1).assign(**{column: np.nan}))
+
+
+def test_blanks_are_missed_if_the_promise_says_so(log, tmp_path):
+    fit = ps.pacopp(FORMULA, log, 1, behavior=LOGGED, missing="miss")
+    fit.save(tmp_path / "fit.json")
+    batch = cases(fit, 0, on_policy=False).assign(p=0.5, y=np.nan)
+    assert fit.monitor().update(batch).alarm
+    assert ps.load(tmp_path / "fit.json").monitor(on_policy=True).update(batch).alarm
+
+
+def test_a_new_logger_is_weighed_in_full_but_a_corrupt_chance_is_not(log):
+    fit = ps.pacopp(FORMULA, log, 1, behavior=LOGGED)
+    rare = cases(fit, 0.3, 4000).assign(a=lambda rows: 1 * (rows.index % 10 == 0))
+    assert fit.monitor().update(rare.assign(p=0.9 - 0.8 * rare["a"])).alarm
+    corrupt = cases(fit, 0.05, on_policy=False).assign(p=0.5)
+    corrupt.loc[:2, ["a", "y", "p"]] = 1, 99, 1e-9
+    assert not fit.monitor().update(corrupt).alarm
 
 
 def test_rows_that_the_target_chose_are_not_weighed_as_the_loggers(fit):
@@ -109,6 +134,7 @@ def test_a_cluster_counts_once(log):
     batch = pd.DataFrame({"x": 0.0, "y": np.full(200, 99)})
     assert not fit.monitor(on_policy=True).update(batch.assign(user=1)).alarm
     assert fit.monitor(on_policy=True).update(batch.assign(user=batch.index)).alarm
+    assert len(pickle.dumps(fit.monitor())) < 8000
 
 
 def test_a_loaded_fit_is_watched_on_policy(log, tmp_path):

@@ -182,7 +182,8 @@ class Comparison(Printable):
             fullest = max(promises, key=lambda each: len(each.conditions))
             first = next(iter(self.fits.values()))._fit
             jointly = " It holds for all the policies at once." * (fullest.kind != "average")
-            means = "Doubly robust. policy_value() gives intervals, and best() says which to adopt."
+            further = " policy_value() gives intervals, and best() says which to adopt."
+            means = "Doubly robust." + further * (not first.options.time)
             fields = (
                 *audience_fields(first),
                 ("Promise", promise(first, named=False) + jointly),

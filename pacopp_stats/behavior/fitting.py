@@ -60,7 +60,7 @@ def fit_logger(behavior: object, log: LoggerData, rng: np.random.Generator) -> L
     """The logger that the option describes."""
     rows, features, action = log.rows, log.features, log.rows.action
     if isinstance(behavior, Logged):
-        return Propensities.fit(behavior, rows, features, log.split.latest(log.split.training))
+        return Propensities.fit(behavior, rows, features, log.split)
     if isinstance(behavior, Policy):
         return Known(behavior)
     if isinstance(behavior, BestOf):

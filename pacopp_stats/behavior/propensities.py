@@ -9,13 +9,14 @@ import numpy as np
 from pacopp_stats.behavior.estimation.guesses import Constant, Guess, Sightings
 from pacopp_stats.behavior.features import Features
 from pacopp_stats.behavior.loggers import Logger, Propensity, Traits
-from pacopp_stats.common.arrays import IntArray, Matrix, take_rows, thinned
+from pacopp_stats.common.arrays import Matrix, take_rows, thinned
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.policies import Logged, Policy
 from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.policies.relative import completed
+from pacopp_stats.sampling.split import Split
 
 _FITTED_ROWS = 5_000  # The column holds no noise, so few rows pin a guess down.
 _LEAST_COMPLETE = 0.1  # As a share of rows. It stops a few from standing in for all the blanks.
@@ -29,6 +30,7 @@ class Propensities(Logger):
     features: Features
     seen: Sightings
     traits: Traits
+    steady: bool = True  # whether the chances that were seen in training go on
 
     remedy = "Give the chances that the logger really used, not clipped, rounded or estimated"
 
@@ -37,7 +39,7 @@ class Propensities(Logger):
         return self.policy
 
     @classmethod
-    def fit(cls, policy: Logged, rows: Rows, features: Features, training: IntArray) -> Self:
+    def fit(cls, policy: Logged, rows: Rows, features: Features, split: Split) -> Self:
         column, count = policy.chance(rows, of_logger=True), len(rows.labels)
         if count > 1 and (column == 1).all():
             raise BehaviorError(
@@ -47,10 +49,13 @@ class Propensities(Logger):
                 "StatusQuo()."
             )
         # Many items have no guess but a chance for each, and that takes many more rows to see.
+        training = split.latest(split.training)
         some = training[thinned(len(training), max(_FITTED_ROWS, 50 * count * rows.many_labels))]
         x = take_rows(cls._inputs(features, rows), some)
         seen = Sightings(x, rows.action.values[some], count, column[some])
-        return cls(policy, features, seen, Traits(hides_holes=seen.hides_holes()))
+        return cls(
+            policy, features, seen, Traits(hides_holes=seen.hides_holes()), split.moment is None
+        )
 
     @cached_property
     def _design(self) -> Guess:
@@ -59,7 +64,7 @@ class Propensities(Logger):
     @cached_property
     def _paired(self) -> bool:
         """Whether 1 - p is the other action's chance. A simple trial is sharper as a design."""
-        return self.seen.count == 2 and self.seen.trial is None
+        return self.seen.count == 2 and (self.seen.trial is None or not self.steady)
 
     def _guess(self, rows: Rows) -> Actions:
         guess = self._design.actions(self._inputs(self.features, rows))

@@ -25,14 +25,18 @@ def best_stake(variance: float, size: int, delta: float) -> float:
 
 def bet(
     stake: float,
+    share: float,
     terms: FloatArray,
     bound: float,
     counts: Array | None = None,
     *,
     delta: float = math.nan,
 ) -> float:
-    """The p-value of "the mean is at least 0", for terms of at most `bound`."""
+    """The p-value of "the mean is at least 0", for terms of at most `bound`.
+
+    The bet starts with this `share` of the wealth, where others have the rest.
+    """
     stakes = np.minimum(stake * np.array(_MULTIPLES), _MOST_LOST / terms.max(initial=bound))
     each = 1 if counts is None else counts
     wealth = [(each * np.log1p(-one * terms)).sum() for one in stakes]
-    return math.exp(-max(special.logsumexp(wealth, b=_SHARES), 0))
+    return math.exp(-max(special.logsumexp(wealth, b=_SHARES) + math.log(share), 0))

@@ -39,7 +39,7 @@ class Scored:
         owed = (1 - epsilon) * (weights.capped + weights.excess)
         bound = (1 - epsilon) * weights.bound + weights.most_surcharge
         if_missed = owed if weights.surcharge is None else owed + weights.surcharge
-        test = p_value if weights.stake is None else partial(bet, weights.stake)
+        test = p_value if weights.stake is None else partial(bet, *weights.stake)
         if_covered = owed - weights.credit
         return Evidence(self.scores, if_missed, if_covered, bound, self.sampling, test=test)
 

@@ -28,6 +28,7 @@ class Watched:
     epsilon: float
     delta: float
     cluster: str | None
+    blanks_miss: bool  # whether a row without a reward counts as missed
     reward: Terms
     schema: Schema  # of the reward's columns
 
@@ -42,7 +43,14 @@ class Watched:
         reward = reader.formula.reward
         assert reward is not None
         schema = reader.schema.select(reward.columns)
-        return cls(options.epsilon, options.delta, options.cluster, reward, schema)
+        return cls(
+            options.epsilon,
+            options.delta,
+            options.cluster,
+            options.missing == "miss",
+            reward,
+            schema,
+        )
 
     def rewards(self, frame: pd.DataFrame) -> FloatArray:
         """Each row's reward, or NaN."""
@@ -53,7 +61,12 @@ class Watched:
 
     def to_json(self) -> dict[str, Any]:
         (expression,) = self.reward.variables.values()
-        promise = {"epsilon": self.epsilon, "delta": self.delta, "cluster": self.cluster}
+        promise: dict[str, Any] = {
+            "epsilon": self.epsilon,
+            "delta": self.delta,
+            "cluster": self.cluster,
+        }
+        promise["blanks_miss"] = self.blanks_miss
         return promise | {"reward": save_expression(expression), "columns": self.schema.to_json()}
 
     @classmethod
@@ -67,17 +80,24 @@ class Watched:
             raise ValueError("its promise is impossible")
         roles: dict[str, Role] = dict.fromkeys(expression.columns, "number")
         reward = Terms(((expression.code,),), {expression.code: expression}, roles)
-        return cls(epsilon, delta, cluster, reward, schema.select(expression.columns))
+        return cls(
+            epsilon,
+            delta,
+            cluster,
+            saved["blanks_miss"] is True,
+            reward,
+            schema.select(expression.columns),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Weigher:
-    """The target's chance of each new row's action over the logger's, up to a cap."""
+    """The target's chance of each new row's action over the logger's."""
 
     reader: Reader
     policy: Policy
     logger: Logger | Logged
-    cap: float  # So one corrupt propensity cannot raise the alarm.
+    usual: float  # the most that nearly all of the log's weights come to
 
     @classmethod
     def of(cls, fit: Fit) -> "Weigher":
@@ -98,20 +118,26 @@ class Weigher:
             )
         weight = fit.weighting.plain.weight
         cap = np.quantile(weight[weight > 0], 0.99) if weight.any() else 1
-        reader = replace(fit.log.reader, reward_range=(-np.inf, np.inf))
+        # The clusters' labels would name everyone in the log.
+        reader, unread = fit.log.reader, {fit.options.cluster} - set(fit.log.request.drivers)
+        schema = reader.schema.select([name for name in reader.schema.kinds if name not in unread])
+        reader = replace(reader, schema=schema, reward_range=(-np.inf, np.inf))
         return cls(
             reader, policy, behavior if isinstance(behavior, Logged) else logger, max(cap, 1)
         )
 
     def __call__(self, frame: pd.DataFrame) -> FloatArray:
-        """NaN for a row that lacks a context, and 0 for one that lacks its reward or action."""
-        weight, rows, logger = np.full(len(frame), np.nan), self.reader.read(frame), self.logger
-        weight[rows.columns.position] = 0
-        if np.isnan(rows.reward).all():
+        """NaN for a row that lacks a context, and 0 for one that lacks its action or its chance."""
+        reader, logger, weight = self.reader, self.logger, np.full(len(frame), np.nan)
+        columns = reader.schema.read(frame, optional=reader.optional)
+        weight[columns.position] = 0
+        columns = columns.take(np.flatnonzero(~reader.unlogged(columns.frame)))
+        if not len(columns.position):
             return weight
+        rows = reader.rows(frame, columns)
         usual = None if isinstance(logger, Logged) else logger.actions(rows)
         offered = logger.chance(rows, of_logger=True) if isinstance(logger, Logged) else None
         target = self.policy.known_actions(rows, no_logger if usual is None else lambda: usual)
         found = chance_ratio(rows, (target, self.policy.logged_chance(rows)), (usual, offered))
-        weight[rows.columns.position] = np.where(np.isnan(rows.reward), 0, found.clip(max=self.cap))
+        weight[columns.position] = found
         return weight

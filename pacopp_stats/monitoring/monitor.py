@@ -1,6 +1,7 @@
 """A running watch on whether a fit's limits still hold."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from pacopp_stats.calibration.alarm import Wealth
 from pacopp_stats.common.arguments import checked_on_policy
 from pacopp_stats.common.arrays import Array, FloatArray, members
+from pacopp_stats.common.findings import Caution, Finding, Refusal, announce
 from pacopp_stats.common.pickling import PicklesCode
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.columns import read_columns
@@ -27,6 +29,10 @@ from pacopp_stats.sampling.units import find_sampling
 _MOST_PERIODS = 256
 # Weights that average 1 reach this wealth in under one stream of a million.
 _WRONG_WEIGHTS = math.log(1e6)
+# Weights are cut at the least of so many that are the heaviest so far.
+_CUT_WEIGHTS = 5
+# A batch that clearly speaks for less than this share of its cases earns a warning.
+_SPOKEN_FOR = 0.8
 
 
 @dataclass(eq=False, repr=False)
@@ -41,6 +47,7 @@ class Monitor(Printable, PicklesCode):
     _weigher: Weigher | None = None
     _wealth: dict[int, Wealth] = field(default_factory=dict)  # by group
     _overweight: Wealth = field(default_factory=Wealth.unstaked)
+    _heaviest: FloatArray = field(default_factory=lambda: np.zeros(_CUT_WEIGHTS))
     # For each period: its batches, cases, weight and weight missed, and its largest log wealth.
     _periods: list[FloatArray] = field(default_factory=list)
     _stride: int = 1  # batches to a period
@@ -54,18 +61,28 @@ class Monitor(Printable, PicklesCode):
     def update(self, batch: Any) -> "Monitor":
         """Take in rows that neither it nor the fit has seen. A refused batch changes nothing."""
         watched, predictor, frame = self._watched, self._predictor, as_frame(batch)
+        outside = predictor.domain.excludes(frame)
+        expected = len(frame) - (0 if outside is None else int(outside.sum()))
         frame = frame[predictor.supports(frame).to_numpy()]
         if watched.cluster:
             frame = frame.take(read_columns(frame, {watched.cluster: "label"}).position)
         reward = watched.rewards(frame)
-        weighed = self._weigher and len(frame)
-        weight = self._weigher(frame) if self._weigher and weighed else 0 * reward + 1
+        known = ~np.isnan(reward) | watched.blanks_miss
+        weight, heaviest = np.where(known, 1, np.nan), self._heaviest
+        if self._weigher is not None and len(frame):
+            weight = self._weigher(frame) * known
+            # Cutting weights can only delay an alarm, and so a few corrupt ones cannot raise it.
+            heaviest = np.sort(np.append(heaviest, np.nan_to_num(weight)))[-len(heaviest) :]
+            weight = weight.clip(max=max(heaviest[0], self._weigher.usual))
         frame, reward, weight = (each[~np.isnan(weight)] for each in (frame, reward, weight))
         missed = weight * ~covers(predictor.pieces(frame)[0], reward) if len(frame) else weight
         labels = read_columns(frame, dict.fromkeys(filter(None, [watched.cluster]), "label"))
         units = find_sampling(labels.frame, watched.cluster)
-        if weighed:
-            self._overweight = _checked(self._overweight.after(units.means(weight) - 1))
+        overweight = (
+            self._overweight.after(units.means(weight) - 1) if len(frame) else self._overweight
+        )
+        announce(_check_batch(weight, expected, overweight))
+        self._overweight, self._heaviest = overweight, heaviest
         grouping = predictor.grouping
         group = grouping.codes(predictor.schema.read(frame, grouping.columns).frame)
         for code, rows in enumerate(members(group, len(grouping))):
@@ -151,14 +168,23 @@ def _merged(earlier: Array, later: Array) -> FloatArray:
     return np.append((earlier + later)[:-1], max(earlier[-1], later[-1]))
 
 
-def _checked(overweight: Wealth) -> Wealth:
+def _check_batch(weight: FloatArray, expected: int, overweight: Wealth) -> Iterator[Finding]:
     if overweight.log > _WRONG_WEIGHTS:
-        raise BehaviorError(
+        yield Refusal(
+            BehaviorError,
             "the new rows follow the target more often than the behaviour policy allows, so their "
             "weights are wrong and could raise a false alarm. If the target chose these actions, "
-            "use monitor(on_policy=True). If the logger has changed, fit with Logged(column)."
+            "use monitor(on_policy=True). If the logger has changed, fit with Logged(column).",
         )
-    return overweight
+    # A short batch may lack the target's actions by chance.
+    noise = 4 * np.sqrt(np.square(weight - 1).sum() + 25 * (weight != 1).any())
+    if weight.sum() + noise < _SPOKEN_FOR * expected:
+        yield Caution(
+            f"the batch speaks for only {percent(weight.sum() / expected)} of its "
+            f"{counted(expected, 'case')}, so the monitor may overlook a rise. Look for blank "
+            "contexts, rewards or chances, for levels that the log never had, and for a logger "
+            "that no longer takes the policy's actions."
+        )
 
 
 def start_monitor(fit: Fit, on_policy: bool) -> Monitor:

@@ -58,6 +58,11 @@ class Course:
     def rate(self, rows: IntArray) -> float:
         return float(np.average(self.missed[rows], weights=self.weight[rows]))
 
+    def worst(self, size: int, before: int) -> float:
+        """The highest share missed in so many rows running, before this row."""
+        starts = range(0, before - size + 1, max(size // 4, 1))
+        return max((self.rate(np.arange(start, start + size)) for start in starts), default=0)
+
     def trend(self) -> tuple[float, float]:
         """The p-value of a rise in the scores, and the share missed at the end of a fitted line."""
         weight = self.weight / self.weight.sum()
@@ -71,7 +76,9 @@ class Course:
 
     def when(self, row: int) -> str:
         time = self.times.iloc[row]
-        return f"{time:.15g}" if isinstance(time, float) else str(time).removesuffix(" 00:00:00")
+        if isinstance(time, float):
+            return np.format_float_positional(time, precision=6, trim="-")
+        return str(time).removesuffix(" 00:00:00")
 
     def table(self) -> pd.DataFrame:
         """A row per period, with a 95% interval that takes its own rows to be independent."""
@@ -92,6 +99,10 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
     """Whether the latest periods clearly miss more than epsilon."""
     if (course := Course.of(fit)) is None:
         return
+    if course.moment[0] == course.moment[-1]:
+        found = f"not checked: all calibration rows have {fit.options.time} = {course.when(0)}"
+        yield Verdict("Drift", np.nan, found, "note", "Give a finer time.")
+        return
     epsilon, period = fit.options.epsilon, periods(course.moment, _TESTED)
     windows = [np.flatnonzero(period > period.max() - count) for count in _WINDOWS]
 
@@ -103,17 +114,23 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
     since, rate, found = course.when(rows[0]), course.rate(rows), ""
     # A slow trend shows in the scores long before it does in any one window's misses.
     rising, last = course.trend()
-    if chance(rows) < _LEVEL and rate > _TOLERATED * epsilon:
+
+    def is_new(rate: float, size: int, before: int) -> bool:
+        """In a weekly cycle, some earlier stretch was at least half as far over epsilon."""
+        return rate > max(_TOLERATED * epsilon, 2 * course.worst(size, before) - epsilon)
+
+    if chance(rows) < _LEVEL and is_new(rate, len(rows), rows[0] - len(rows)):
         found = f"from {name} = {since} on, the limits miss {percent(rate)}"
-    elif rising < _LEVEL and last > _TOLERATED * epsilon:
+    elif rising < _LEVEL and is_new(last, len(windows[1]), len(period) // 2):
         since = course.when(windows[-1][0])
         found = f"by {name} = {course.when(-1)}, the limits miss about {percent(round(last, 2))}"
     if found:
         yield Refusal(
             DataError,
             f"{fit.log.reader.reward_name} drifts: {found} where {percent(epsilon)} is allowed, so "
-            "they would not hold for new cases. Fit to a more recent window, such as the rows from "
-            f"{since} on, or add a context that explains the change.",
+            f"they would not hold for new cases. Fit to a more recent window, from {since} on, "
+            "once that spans several times; or add a context that explains the change, such as the "
+            "day of the week.",
         )
     since, rate = course.when(windows[2][0]), course.rate(windows[2])
     yield Verdict("Drift", rate, f"{percent(rate)} missed from {name} = {since} on")

@@ -1,27 +1,24 @@
 """The second stage: one target's chain of factors, its weights and their caps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pacopp_stats.behavior.loggers import UNNEEDED
-from pacopp_stats.calibration.betting import best_stake
 from pacopp_stats.calibration.methods import Method
 from pacopp_stats.common.arrays import IntArray
 from pacopp_stats.factors.action import ActionFactor, AsLogged
 from pacopp_stats.factors.chain import Weighting, compose
 from pacopp_stats.pipeline.lending import lent_rows
+from pacopp_stats.pipeline.staking import staked
 from pacopp_stats.policies import Policy, StatusQuo
 from pacopp_stats.study.log import PreparedLog
-from pacopp_stats.weights.caps import Cap, cap_weights, choose_cap, variances
+from pacopp_stats.weights.caps import Cap, choose_cap
 from pacopp_stats.weights.ratios import Ratios
 
 # In a larger group the bound costs too little for a tighter one to be worth a pass over the rows.
 _RANGED_ROWS = 20_000
-# The stake does not follow delta, so that a smaller delta never narrows the limits.
-_USUAL_DELTA = 0.05
 
 
 def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weighting:
@@ -66,9 +63,7 @@ def cap_choosers(
         cap = choose_cap(some, units, size=size, epsilon=epsilon, held=held)
         if split.moment is None:
             return cap
-        each = variances(cap_weights(some, [cap])[0], units, epsilon)
-        variance = each.mean() if each.any() else epsilon * (1 - epsilon)
-        return replace(cap, stake=best_stake(variance, size, _USUAL_DELTA / len(split.grouping)))
+        return staked(cap, some, ratios.take(calibration), epsilon, len(split.grouping))
 
     pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
     return (partial(cap_at, *pair) for pair in pairs)

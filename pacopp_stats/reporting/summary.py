@@ -181,8 +181,8 @@ def alerts(fit: Fit) -> Iterator[Note]:
         cause = f"is {number(values[counts.argmax()])} in {percent(round(share, 2))} of rows"
     if cause:
         yield Note(
-            f"{fit.log.reader.reward_name} {cause}, so an interval says little. "
-            "policy_value(fit) estimates its mean under the policy."
+            f"{fit.log.reader.reward_name} {cause}, so an interval says little."
+            + " policy_value(fit) estimates its mean under the policy." * (not fit.options.time)
         )
 
 

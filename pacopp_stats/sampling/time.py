@@ -21,7 +21,7 @@ def moments(columns: Columns, name: str) -> IntArray:
     ranks, times = pd.factorize(column, sort=True)
     if len(times) == 1:
         raise DataError(
-            f"time={name!r} is {native(times[0])} on every row, so none is earlier than another. "
+            f"time={name!r} is the same on every row, so none is earlier than another. "
             "Give a finer time, or leave time out."
         )
     return ranks

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ _WITNESSES, _HEADROOM, _MOST_OF_TEST = 3, 2.0, 1 / 20
 _STRAY = 10.0
 
 
+class Stake(NamedTuple):
+    """A bet's λ, and its share of delta."""
+
+    size: float
+    share: float
+
+
 @dataclass(frozen=True)
 class Cap:
     """The cap c. If it is `complete`, no weight is above it and so nothing is cut off."""
@@ -26,7 +34,7 @@ class Cap:
     believed: float = 0.0
     # A context could lose the whole target to the cap, unless the logger is held to a range.
     most_excess: float = 1.0
-    stake: float | None = None  # for rows in time, the λ of the bet that tests them
+    stake: Stake | None = None  # for rows in time, which are tested by a bet
 
     @property
     def bound(self) -> float:
@@ -62,7 +70,7 @@ class Weights:
     surcharge: FloatArray | None = None
     most_surcharge: float = 0.0
     uncapped: FloatArray | float = 1.0  # see `Ratios`
-    stake: float | None = None  # see `Cap`
+    stake: Stake | None = None  # see `Cap`
 
 
 def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:

@@ -5,7 +5,17 @@ import pandas as pd
 import pytest
 
 import pacopp_stats as ps
-from benchmarks.in_time import BEST, FORMULA, LOGGED, bandit_log, outcome, ramp, thompson
+from benchmarks.in_time import (
+    BEST,
+    FORMULA,
+    LOGGED,
+    bandit_log,
+    even,
+    missed,
+    outcome,
+    ramp,
+    thompson,
+)
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +59,30 @@ def test_neither_the_rows_order_nor_the_times_type_matters(log, kind):
 )
 def test_the_promise_holds(name):
     assert 0.06 < np.mean([outcome(name, seed)[0] for seed in range(3)]) < 0.1
+
+
+@pytest.mark.parametrize("arms", [2, 4])
+def test_a_trial_may_give_way_to_other_chances_after_training(arms):
+    def launched(rng, day, sums, counts):
+        return np.tile(np.where(np.arange(arms) == 1, 0.7, 0.3 / (arms - 1)), (2, 1))
+
+    def logger(rng, day, sums, counts):
+        return (even if day < 25 else launched)(rng, day, sums, counts)
+
+    logs = (bandit_log(np.random.default_rng(seed), logger, arms) for seed in range(4))
+    found = [missed(fit_to(each), np.ones_like) for each in logs]
+    assert 0 < min(found) <= np.mean(found) < 0.1
+
+
+def test_a_weekly_cycle_is_no_drift():
+    rng, day = np.random.default_rng(0), np.arange(21_000) // 500
+    log = pd.DataFrame({"day": day, "x": rng.normal(size=len(day)), "a": 1})
+    log["y"] = rng.normal(log["x"], np.where(day % 7 > 4, 1.4, 1))
+    assert fit_to(log, ps.StatusQuo(), behavior=None).informative
+
+
+def test_drift_is_not_said_to_be_checked_within_one_time(log):
+    assert "not checked" in str(fit_to(log.assign(day=log["day"] // 20)).summary())
 
 
 def test_time_enters_a_fitted_model():
