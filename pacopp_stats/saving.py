@@ -142,9 +142,9 @@ def load(path: PathLike) -> SavedFit:
             f"{_VERSION}. Upgrade pacopp-stats, or save the fit again with this release."
         )
     try:
+        predictor, summary = _predictor(saved), Document.from_json(saved["summary"])
         watched = saved["watched"] if saved["version"] > 2 else None
-        summary = Document.from_json(saved["summary"])
-        return SavedFit(_predictor(saved), summary, watched and Watched.from_json(watched))
+        return SavedFit(predictor, summary, watched and Watched.from_json(watched))
     except PacoppError:
         raise
     except (LookupError, TypeError, ValueError, OverflowError) as error:

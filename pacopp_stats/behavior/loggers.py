@@ -62,6 +62,7 @@ class Traits(NamedTuple):
     within_clusters: bool = False
     # Its chances would read the same if an action were sometimes barred.
     hides_holes: bool = False
+    floored: bool = False  # Its column shows that every action has a chance everywhere.
 
 
 class Logger(ABC):

@@ -53,9 +53,8 @@ class Propensities(Logger):
         some = training[thinned(len(training), max(_FITTED_ROWS, 50 * count * rows.many_labels))]
         x = take_rows(cls._inputs(features, rows), some)
         seen = Sightings(x, rows.action.values[some], count, column[some])
-        return cls(
-            policy, features, seen, Traits(hides_holes=seen.hides_holes()), split.moment is None
-        )
+        traits = Traits(hides_holes=seen.hides_holes(), floored=seen.floored())
+        return cls(policy, features, seen, traits, split.moment is None)
 
     @cached_property
     def _design(self) -> Guess:

@@ -213,6 +213,7 @@ def _action_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:
         # Where an action is barred, the others' propensities leave no room for it.
         (weights,) = cap_weights(some, [Cap(5 * max(float(np.quantile(some.weight, 0.99)), 1))])
         hole = (some.weight == 0) & (weights.excess > 1 - epsilon)
+        hole &= not weighting.logger.traits.floored
     # A survey's heavy rows are no sign of poor overlap.
     boost = 1.0 if log.options.weights is not None else np.maximum(mass, 1)
     needs = _Needs(

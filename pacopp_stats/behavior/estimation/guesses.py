@@ -113,17 +113,17 @@ class Greedy:
         design = cls((least + most) / 2, count)
         if design.floor <= 0 or design.rest < (count - 1) * design.floor:
             return None
-        agreeing = _near(design._usual(column), column, rounding)
+        agreeing = _near(design.usual(column), column, rounding)
         return design if agreeing.mean() >= _MOST_ROWS else None
 
-    def _usual(self, column: FloatArray) -> FloatArray:
+    def usual(self, column: FloatArray) -> FloatArray:
         return self.floor + self.rest * (column > self.floor + self.rest / 2)
 
     def actions(self, x: Matrix) -> Categorical:
         return Categorical.constant(np.full(self.count, self.floor))
 
     def reconcile(self, guess: FloatArray, column: FloatArray, rounding: float) -> _Reconciled:
-        usual = self._usual(column)
+        usual = self.usual(column)
         near = _near(usual, column, rounding)
         shortfall = (self.count - 2) * self.floor
         distance = np.where(column < self.floor, 0, np.abs(column - usual) + rounding)
@@ -197,6 +197,13 @@ class Sightings:
         if trial is None or not np.isin(self.column, trial.chances.round(12)).any():
             return False
         return bool(np.all(trial.if_barred(trial.chances) - trial.chances <= self.rounding))
+
+    def floored(self) -> bool:
+        """Whether the column is that of epsilon-greedy, which bars no action anywhere."""
+        greedy, column = Greedy.fit(self.count, self.column, self.rounding), self.column
+        return bool(
+            greedy and _near(greedy.usual(column), column, self.rounding).mean() > _ALL_ROWS
+        )
 
     def guess(self) -> Guess:
         """The simplest design that gives the column's values."""
