@@ -131,6 +131,7 @@ STREAMS = {
     "on policy, no rise": (True, 6_000, 0),
     "weighted, no rise": (False, 6_000, 0),
     "on policy, rise at once": (True, 0, 2_000),
+    "on policy, rise after 3,000": (True, 3_000, 2_000),
     "on policy, rise after 100,000": (True, 100_000, 2_000),
     "weighted, rise at once": (False, 0, 2_000),
     "weighted, rise after 100,000": (False, 100_000, 2_000),
@@ -189,13 +190,14 @@ def main():
     log, rows = bandit_log(np.random.default_rng(0), even, 2), []
     fit = pacopp(FORMULA, log, 1, behavior=Uniform())
     for name in filter(asked, STREAMS):
-        monitors = (
-            {"ours": watch, "MAPIE": watch_with_mapie} if STREAMS[name][0] else {"ours": watch}
-        )
-        for whose, each in monitors.items():
-            false, delay = np.transpose(run(partial(each, fit, name), seeds, name))
+        on_policy, quiet, risen = STREAMS[name]
+        monitors = {"ours": (watch, seeds)}
+        if on_policy and risen and quiet <= 3_000:  # It takes seconds for each stream this long.
+            monitors["MAPIE"] = watch_with_mapie, seeds[::10]
+        for whose, (each, some) in monitors.items():
+            false, delay = np.transpose(run(partial(each, fit, name), some, name))
             delay, noticed = delay[false == 0], ["", ""]
-            if STREAMS[name][2]:
+            if risen:
                 noticed = [
                     f"{np.isfinite(delay).mean():.1%}",
                     f"{np.sort(delay)[len(delay) // 2]:,.0f}",
