@@ -66,7 +66,7 @@ def save(fit: Fit, path: PathLike) -> None:
     if (quantiles := predictor.band.linear) is None:
         raise PacoppError(
             f"{fit.learner.name} limits cannot be saved, since the file holds only the "
-            "coefficients of linear ones. Use pickle, which also stores the log, or refit with "
+            "coefficients of linear ones. Use pickle on the fit or its .predictor, or refit with "
             "learner='pooled', with splines such as cr(x, df=5) for curves."
         )
     saved = {
