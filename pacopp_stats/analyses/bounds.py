@@ -41,9 +41,7 @@ class Weighed:
         reward, sampling = log.rows.reward[rows], cases.sampling.take(rows)
         lines[2, np.isnan(reward)] = 0
         # A weighted cluster has a part of its own in each group.
-        parts = sampling.spread(
-            sampling.sums(sampling.shares_among(np.ones(len(rows), dtype=bool)))
-        )
+        parts = sampling.presence(len(rows))
         capped, excess, credit = lines * parts
         return cls(reward, Weights(capped, excess, credit, bound * parts.max(initial=1)), sampling)
 

@@ -59,6 +59,11 @@ class Features:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.in_formula, *self.others, *self.grouping.columns)))
 
+    @property
+    def predicting(self) -> tuple[str, ...]:
+        """The columns that prediction reads, so the only ones that a region or a rule may name."""
+        return tuple(dict.fromkeys((*self.in_formula, *self.grouping.columns)))
+
     def groups(self, rows: Rows) -> list[Covariate]:
         grouping, labels = self.grouping, self.grouping.labels
         coded = (Covariate(name, grouping.codes(rows.frame), labels) for name in grouping.columns)

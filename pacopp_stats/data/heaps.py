@@ -46,16 +46,14 @@ class Heaps:
     @classmethod
     def find(cls, dose: FloatArray, name: str) -> "Heaps | None":
         values, counts = np.unique(dose, return_counts=True)
-        padded, shares = np.pad(counts, 1), counts / len(dose) * (counts >= _FEWEST_TIED)
-        beside = np.maximum(padded[:-2], padded[2:])
-        towering = counts > 2 * beside + 4 * np.sqrt(beside + 1)
+        shares, towering = counts / len(dose) * (counts >= _FEWEST_TIED), _stands_out(counts, 2)
         ends = towering & np.isin(values, values[[0, -1]]) | (values == 0) & (
             towering | (values[0] == 0)
         )
         atom = ends & (shares >= _END_SHARE)
         second = np.sort(np.append(counts[~atom], [0, 0]))[-2]
         atom |= (shares > _ATOM_SHARE) & (counts > _DWARFS * second)
-        heaped = (counts - beside)[towering].sum() > _HEAPED_SHARE * len(dose)
+        heaped = (counts - _beside(counts))[towering].sum() > _HEAPED_SHARE * len(dose)
         if not (heaped or atom.any() or shares.max() >= _TIED_SHARE):
             return None
         if len(values) - atom.sum() < _FEWEST_VALUES:
@@ -92,12 +90,8 @@ class Heaps:
         first, last = self.ranks[:, place]
         known = self.curve(first + levels * (last - first))
         # Where a stretch was cut at an atom, it is squeezed to fit.
-        start, stop, low, high = (
-            self.curve(first),
-            self.curve(last),
-            self.low[place],
-            self.high[place],
-        )
+        start, stop = self.curve(self.ranks)[:, place]
+        low, high = self.low[place], self.high[place]
         known = low + (high - low) * ((known - start) / np.maximum(stop - start, 1e-300)).clip(0, 1)
         moved = dose + np.interp(dose, self.values, (self.low + self.high) / 2 - self.values, 0, 0)
         found = np.where(self.values[place] == dose, known, moved)
@@ -130,6 +124,18 @@ class Heaps:
         return self.edges[first], self.edges[last]
 
 
+def _beside(counts: IntArray) -> IntArray:
+    """The larger of each value's two neighbours' counts."""
+    padded = np.pad(counts, 1)
+    return np.maximum(padded[:-2], padded[2:])
+
+
+def _stands_out(counts: IntArray, times: float) -> BoolArray:
+    """Which values have so many times the rows of either neighbour, beyond chance."""
+    beside = _beside(counts)
+    return counts > times * beside + 4 * np.sqrt(beside + 1)
+
+
 def _quantiles(
     values: FloatArray, counts: IntArray
 ) -> tuple[Callable[[FloatArray], FloatArray], Matrix]:
@@ -153,9 +159,7 @@ def _quantiles(
 
 def _evenly_rounded(counts: IntArray) -> bool:
     """Whether all doses are rounded alike: no value stands out but a coarse grid's mode."""
-    padded = np.pad(counts, 1)
-    beside = np.maximum(padded[:-2], padded[2:])
-    peaks = counts > 1.3 * beside + 4 * np.sqrt(beside + 1)
+    peaks = _stands_out(counts, 1.3)
     peaks[counts.argmax()] &= counts.max() < 0.2 * counts.sum()
     return bool(not peaks.any() and counts[counts >= _FEWEST_TIED].sum() > 0.9 * counts.sum())
 

@@ -98,8 +98,7 @@ def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.Data
         ratios, units = every.take(rows), sampling.take(rows)
         if ratios.population is not None:
             # A cluster counts in a group for no more than its rows there do.
-            held = units.sums(units.shares_among(np.ones(len(rows), dtype=bool)))
-            ratios = ratios.among(units.spread(held))
+            ratios = ratios.among(units.presence(len(rows)))
         coverage = _coverage(covered[rows], ratios, units, fit.options.epsilon)
         counts = cases[rows] > 0
         mean = (

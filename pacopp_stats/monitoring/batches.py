@@ -61,13 +61,14 @@ class Watched:
 
     def to_json(self) -> dict[str, Any]:
         (expression,) = self.reward.variables.values()
-        promise: dict[str, Any] = {
+        return {
             "epsilon": self.epsilon,
             "delta": self.delta,
             "cluster": self.cluster,
+            "blanks_miss": self.blanks_miss,
+            "reward": save_expression(expression),
+            "columns": self.schema.to_json(),
         }
-        promise["blanks_miss"] = self.blanks_miss
-        return promise | {"reward": save_expression(expression), "columns": self.schema.to_json()}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Watched":

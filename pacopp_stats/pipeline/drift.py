@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from pacopp_stats.calibration.gaffke import p_value, ratio_lower_bound
+from pacopp_stats.checks.misfit import TOLERANCE
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, members, take_rows
 from pacopp_stats.common.findings import Finding, Refusal, Verdict
 from pacopp_stats.common.rounding import percent
@@ -19,8 +20,6 @@ from pacopp_stats.sampling.time import periods
 # The latest one, two, four and eight of so many periods are each tested at this level.
 _TESTED, _WINDOWS, _LEVEL = 20, (1, 2, 4, 8), 1e-3
 _SHOWN = 8
-# As in the check of a behaviour model, a share of epsilon this small is let pass.
-_TOLERATED = 1 + 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +116,7 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
 
     def is_new(rate: float, size: int, before: int) -> bool:
         """In a weekly cycle, some earlier stretch was at least half as far over epsilon."""
-        return rate > max(_TOLERATED * epsilon, 2 * course.worst(size, before) - epsilon)
+        return rate > max((1 + TOLERANCE) * epsilon, 2 * course.worst(size, before) - epsilon)
 
     if chance(rows) < _LEVEL and is_new(rate, len(rows), rows[0] - len(rows)):
         found = f"from {name} = {since} on, the limits miss {percent(rate)}"

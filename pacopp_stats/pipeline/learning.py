@@ -76,8 +76,7 @@ def learn(target: Policy, request: Request, frame: pd.DataFrame) -> Policy:
 def _tree(log: PreparedLog, target: Learn) -> Policy:
     training = log.split.training
     rows, sampling = log.rows.take(training), log.split.sampling.take(training)
-    names = dict.fromkeys([*log.features.in_formula, *log.split.grouping.columns])
-    contexts = [as_covariate(name, rows.frame[name]) for name in names]
+    contexts = [as_covariate(name, rows.frame[name]) for name in log.features.predicting]
     scores = _scores(log, replace(rows, reward=-rows.reward if target.minimize else rows.reward))
     root = fit_tree(contexts, scores * sampling.shares(), target.depth, sampling)
     leaves = tuple(_leaves(root, contexts, rows.labels))

@@ -237,7 +237,7 @@ def _left_out(
         return None
     if not log.request.domain.narrows and any(weighting.asked.findings(log.rows)):
         return None  # A slip in the policy is named, and not answered around.
-    names = dict.fromkeys([*log.features.in_formula, *log.split.grouping.columns])
+    names = log.features.predicting
     contexts = tuple(as_covariate(name, needs.frame[name]) for name in names)
     if not (parts := outline(contexts, marked, missed)):
         return None

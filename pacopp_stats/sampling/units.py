@@ -78,6 +78,10 @@ class Sampling:
         """What each row counts for in a mean over the chosen rows, up to a constant."""
         return chosen / self.spread(np.maximum(self.sums(chosen), 1))
 
+    def presence(self, rows: int) -> FloatArray:
+        """For each row, how much of its unit these rows hold: 1, unless they carry weights."""
+        return self.spread(self.sums(self.shares_among(np.ones(rows, dtype=bool))))
+
     def emphasis(self) -> FloatArray | float:
         """What each row counts for in a model of the actions."""
         return self.shares()
