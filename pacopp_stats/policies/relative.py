@@ -93,16 +93,16 @@ class Shift(Policy):
     def actions(self, rows: Rows, logger: LoggerActions) -> Doses:
         amount = numbers(self.amount, "Shift's amount", rows)
         scale = numbers(self.scale, "Shift's scale", rows, positive=True)
+        return Move(amount, scale, *self._range, rows.heaps)(cast(Doses, logger()))
+
+    @property
+    def _range(self) -> tuple[float, float]:
         low, high = self.only or (None, None)
-        ends = -np.inf if low is None else low, np.inf if high is None else high
-        return Move(amount, scale, *ends, rows.heaps)(cast(Doses, logger()))
+        return -np.inf if low is None else low, np.inf if high is None else high
 
     def findings(self, log: Rows) -> Iterator[Finding]:
-        low, high = self.only or (None, None)
         dose = log.frame[log.action.name].dropna()
-        if not dose.between(
-            -np.inf if low is None else low, np.inf if high is None else high
-        ).any():
+        if not dose.between(*self._range).any():
             yield Refusal(
                 PolicyError,
                 f"Shift's only={self.only} holds none of the logged doses, which run from "
