@@ -94,7 +94,7 @@ def unchosen(fit: Fit, cases: Cases, caps: Sequence[Cap]) -> Cases:
 
 def mean_bounds(fit: Fit, base: Fit | None, cases: Cases, alpha: float) -> FloatArray:
     """On the mean reward, or on its difference from that under `base`, given the reward's range."""
-    low, high = fit.options.reward_range
+    low, high = fit.log.reader.reward_range
     ends = np.array([low, high] if base is None else [low - high, high - low])
     if not np.isfinite(ends).any():
         return ends

@@ -23,7 +23,7 @@ def effects(
     fits: Mapping[Hashable, PacoppResult], reference: PacoppResult, data: pd.DataFrame | None
 ) -> pd.DataFrame:
     options = reference._fit.options
-    if not options.side.two_sided and not np.isfinite(options.reward_range).any():
+    if not options.side.two_sided and not np.isfinite(reference._fit.log.reader.reward_range).any():
         raise PacoppError(
             f"with side={options.side.name!r} each policy has one open end, so a difference could "
             "be anything. Compare with side='both'."

@@ -13,7 +13,7 @@ Boos (2002).
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -131,6 +131,9 @@ def estimate_means(
         errors *= math.sqrt(spare / (spare - count))
     elif policy.reads_logger:
         doubt = f"the policy is defined by a model whose {count:,} coefficients are too many"
+    if ratios.uncapped is not None:
+        weighted = parts(ratios) - parts(replace(ratios, uncapped=0 * ratios.uncapped))
+        errors += sum(each.spared(log.rows, weighted) for each in fit.weighting.chain)
     errors = cases.sampling.sums(errors)
     if (frame := log.target_cases) is not None:
         # The frame is a sample too. Its cases' means vary about as the weighted log's do.
@@ -139,7 +142,7 @@ def estimate_means(
     # Allow for unseen rewards two sd from the mean. IPS also takes them all for 0.
     scale = np.abs(reward - ratio).max() or 1
     sd = scale * math.sqrt(mass @ ((reward - ratio) / scale) ** 2 / total)
-    slack = unseen * (2 * sd + np.array([abs(ratio), 0, 0]))
+    slack = (unseen + fit.weighting.unseen(log)) * (2 * sd + np.array([abs(ratio), 0, 0]))
     thin = bool(doubt) and unseen * math.sqrt(worth) > _MOST_UNSEEN / 10
     return Means(estimates, errors, worth, doubt, slack, thin)
 
@@ -258,5 +261,5 @@ def withheld(means: Mapping[Hashable, Means], fit: Fit, *, named: bool) -> Itera
         yield f"No approximate interval{f' for {name!r}' * named}: {doubt}."
     if any(each.thin for each in means.values()) and fit.options.population is None:
         yield "For the cases that have good overlap, fit with population=Supported()."
-    if doubts and not np.isfinite(fit.options.reward_range).all():
+    if doubts and not np.isfinite(fit.log.reader.reward_range).all():
         yield "Fit with both ends of reward_range for bounds that hold even so."

@@ -159,7 +159,9 @@ def policy_value(
         what += f", minus that under {reference!r}" if several else ", minus that in the log"
     table = pd.DataFrame(records, columns=_COLUMNS)
     table = table if several else table.drop(columns="policy")
-    title = f"Mean {reward} {what}{cases.words}"
+    horizon = first.log.reader.horizon
+    mean = f"Restricted mean {reward}, up to {horizon:g}," if horizon else f"Mean {reward}"
+    title = f"{mean} {what}{cases.words}"
     return PolicyValue(level, reference, tuple(notes), table, title, grounds(first))
 
 

@@ -76,11 +76,20 @@ class RewardDistribution(Printable):
     _reward: str
     _scenario: str
     _grounds: tuple[tuple[str, str], ...]
+    _horizon: float | None
 
     def cdf(self, r: ArrayLike) -> pd.DataFrame:
         """The chance of a reward of at most `r`: `estimate`, `conf_low` and `conf_high`."""
         r = checked_numbers("r", r, lambda r: ~np.isnan(r), "rewards, not NaN").ravel()
         return _frame("r", r, [each.cdf(r) for each in (self._estimate, self._best, self._worst)])
+
+    def survival(self, r: ArrayLike) -> pd.DataFrame:
+        """The chance of a reward above `r`; at a censored time's horizon, that of reaching it."""
+        wanted = f"times up to the horizon, {self._horizon:g}" if self._horizon else "rewards"
+        r = checked_numbers("r", r, lambda r: r <= (self._horizon or np.inf), wanted).ravel()
+        at = np.where(r == self._horizon, np.nextafter(r, 0), r)
+        laws = (self._estimate, self._worst, self._best)
+        return _frame("r", r, [1 - each.cdf(at) for each in laws])
 
     def quantile(self, q: ArrayLike) -> pd.DataFrame:
         """The least reward that a share `q` of cases do not exceed, with its bounds."""
@@ -117,6 +126,10 @@ class RewardDistribution(Printable):
             Table("cvar", tails, "Mean of the lowest share of cases (CVaR)"),
             Fields("promise", (("Promise", promise), *self._grounds)),
         ]
+        if self._horizon:
+            curve = 100 * self.survival(self._horizon * np.arange(1, 6) / 5).round(3)
+            curve = curve.reset_index().set_axis(["Time", *headers[1:]], axis="columns")
+            blocks[:2] = Table("survival", curve, "Survival, in % of cases"), blocks[0]
         notes = [
             "There are no estimates, since rewards that the policy would earn are missing."
             * (not len(self._estimate.values)),
@@ -127,18 +140,22 @@ class RewardDistribution(Printable):
         return Document(title, (*blocks, Note(" ".join(notes))))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The estimated CDF inside its band."""
+        """The estimated CDF inside its band; for a censored time, the survival curve."""
         ax, points = axes(ax), self._best.values[:-1]
         ends = (points[0], points[-1]) if len(points) else (0, 1)
         room = 0.05 * ((ends[1] - ends[0]) or 1)
-        band = self.cdf(np.union1d(points, np.linspace(ends[0] - room, ends[1] + room, 500)))
+        curve, meaning, corner = self.cdf, "share of cases at or below", "upper left"
+        if self._horizon:
+            curve, meaning, corner = self.survival, "share of cases that last longer", "lower left"
+            ends, room = (0, self._horizon), 0
+        band = curve(np.union1d(points, np.linspace(ends[0] - room, ends[1] + room, 500)))
         label = f"{percent(1 - self.delta)} band"
         shade: Any = {"color": BLUE, "alpha": 0.2, "linewidth": 0, "label": label}
         ax.fill_between(band.index, band["conf_low"], band["conf_high"], step="post", **shade)
         ax.step(band.index, band["estimate"], where="post", color=BLUE, label="estimate")
-        ax.set(xlabel=plain(self._reward), ylabel="share of cases at or below", ylim=(0, 1.01))
+        ax.set(xlabel=plain(self._reward), ylabel=meaning, ylim=(0, 1.01))
         ax.set_title(plain(f"Distribution {self._scenario}"))
-        ax.legend(frameon=False, loc="upper left")
+        ax.legend(frameon=False, loc=corner)
         return ax
 
 
@@ -185,7 +202,7 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
     True
     """
     own = checked_fit(fit, "reward_distribution")
-    log, (low, high) = own.log, own.options.reward_range
+    log, (low, high) = own.log, own.log.reader.reward_range
     reward, cases = log.rows.reward, Cases.of(log, group)
     points, at_most, at_least = _bounded(own, cases)
     ceiling = np.append(1 - np.maximum.accumulate(at_least[::-1])[::-1], 1)
@@ -201,6 +218,7 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
         log.reader.reward_name,
         scenario(own.weighting.policy, log.rows.action.name) + cases.words,
         grounds(own),
+        log.reader.horizon,
     )
 
 
@@ -234,4 +252,5 @@ def _bounded(fit: Fit, cases: Cases) -> tuple[FloatArray, FloatArray, FloatArray
         below, at, *above = (min(mean_above([(held, 1.0 * part, 1)], alpha), 1) for part in parts)
         found += [(heap, below, at), *((np.nextafter(heap, np.inf), 0, each) for each in above)]
     table = pd.DataFrame(found).groupby(0).max().drop([-np.inf, np.inf], errors="ignore")
+    table = table.loc[: fit.log.reader.horizon]
     return table.index.to_numpy(float), table[1].to_numpy(float), table[2].to_numpy(float)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from pacopp_stats.common.arguments import one_of
 from pacopp_stats.common.findings import Caution, Findings
+from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.frames import as_frame, is_partitioned
 from pacopp_stats.diagnostics.tables import glance
 from pacopp_stats.errors import DataError, PacoppError
@@ -26,6 +27,8 @@ from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.options import Options
 
 _IN_MEMORY = "Call .compute() on the frame, or on a .sample() of it, and use that."
+# Of cases whose time is never seen. Less moves a curve by about its own error in a large study.
+_MOST_UNSEEN = 0.02
 T = TypeVar("T")
 
 LIMITS = ("lower", "upper", "width")
@@ -51,7 +54,15 @@ def checked_fit(result: object, analysis: str) -> Fit:
             + _IN_MEMORY
         )
     unrecorded = fit.totals.rows["unrewarded"] > 0 and options.missing == "miss"
+    unseen = fit.weighting.unseen(log)
     table = [
+        (
+            ("policy_value", "reward_distribution", "best"),
+            unseen > _MOST_UNSEEN,
+            f"needs every kind of case to be followed to the horizon sometimes, but about "
+            f"{percent(unseen)} outlast a follow-up that never goes so far. Fit with an earlier "
+            "horizon.",
+        ),
         (
             ("stability", "sensitivity", "policy_value", "reward_distribution"),
             fit.weighting.gamma > 1,
@@ -96,7 +107,7 @@ def checked_fit(result: object, analysis: str) -> Fit:
         ),
         (
             ("policy_value", "best"),
-            unrecorded and not np.isfinite(options.reward_range).any(),
+            unrecorded and not np.isfinite(log.reader.reward_range).any(),
             "has nothing to go by: missing='miss' assumes nothing of the missing rewards, so the "
             "mean could be anything. Fit with a reward_range, or with missing='reweight'.",
         ),

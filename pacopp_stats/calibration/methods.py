@@ -17,7 +17,7 @@ from pacopp_stats.calibration.threshold import Evidence, Threshold, find_thresho
 from pacopp_stats.common.arrays import FloatArray, Selection
 from pacopp_stats.common.findings import Caution, Refusal
 from pacopp_stats.common.rounding import number, percent
-from pacopp_stats.errors import OverlapError, PacoppError
+from pacopp_stats.errors import OverlapError
 from pacopp_stats.sampling.split import Split
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.weights.caps import Cap
@@ -158,8 +158,6 @@ class Rejection(Method):
         return Cap(supremum, complete=True) if math.isfinite(supremum) else choose()
 
     def check(self, ratios: Ratios, supremum: float, cause: Callable[[], str]) -> Iterator[Refusal]:
-        if ratios.uncapped is not None:
-            yield Refusal(PacoppError, "weights that read the outcome need method='weighted'.")
         if math.isinf(supremum):
             yield Refusal(
                 OverlapError,

@@ -22,6 +22,7 @@ from pacopp_stats.calibration.threshold import Evidence
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 from pacopp_stats.weights.caps import Weights
+from pacopp_stats.weights.ratios import Ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +44,17 @@ class Scored:
         if_covered = owed - weights.credit
         return Evidence(self.scores, if_missed, if_covered, bound, self.sampling, test=test)
 
-    def thin(self, weight: FloatArray, supremum: float, rng: np.random.Generator) -> "Scored":
+    def thin(self, ratios: Ratios, supremum: float, rng: np.random.Generator) -> "Scored":
         """The paper's rejection sample: at most one row of each unit, all of weight 1.
 
         Where the weight has no finite supremum, thin with the cap, and count what it cut off as
         missed.
         """
-        draws, scores, weights = rng.random(len(weight)), self.scores, self.weights
+        draws, scores, weights = rng.random(len(ratios)), self.scores, self.weights
+        if ratios.uncapped is not None and ratios.markup is not None:
+            draws *= (1 + ratios.most_markup) / (1 + ratios.markup).clip(1e-100)
         if math.isfinite(supremum):
-            kept = accepted(draws, weight, supremum)
+            kept = accepted(draws, ratios.weight, supremum)
         else:
             kept = accepted(draws, weights.capped + weights.excess, weights.bound)
             scores = np.where(accepted(draws, weights.excess, weights.bound), np.inf, scores)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, take_rows
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, take_rows
 from pacopp_stats.data.columns import Columns
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.heaps import Heaps
@@ -31,6 +31,8 @@ class Rows:
     x: Matrix
     heaps: Heaps | None = None  # by which the doses were spread
     origin: "Rows | None" = None  # the same rows with their own actions, if these are coarser
+    # Whether follow-up ended before both the event and the horizon, so the reward is too low.
+    censored: BoolArray | None = None
     _remembered: list[tuple[object, str, Any]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
@@ -69,7 +71,11 @@ class Rows:
     def take(self, chosen: IntArray) -> "Rows":
         columns = self.columns.take(chosen)
         action, x = self.action.take(chosen), take_rows(self.x, chosen)
-        return Rows(self.source, columns, self.hidden, action, self.reward[chosen], x, self.heaps)
+        censored = None if self.censored is None else self.censored[chosen]
+        reward = self.reward[chosen]
+        return Rows(
+            self.source, columns, self.hidden, action, reward, x, self.heaps, None, censored
+        )
 
     def once(self, owner: object, compute: Callable[[], T], purpose: str = "") -> T:
         """Compute a value one time for these rows: a user's function may be slow, or random."""

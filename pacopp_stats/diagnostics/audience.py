@@ -33,3 +33,4 @@ def spoken_for(log: PreparedLog) -> str:
 def audience_fields(fit: Fit) -> Iterator[tuple[str, str]]:
     if words := spoken_for(fit.log):
         yield "Speaks for", words
+    yield from (line for account in fit.accounts for line in account.scope)

@@ -2,11 +2,12 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.behavior.loggers import Logger
+from pacopp_stats.behavior.loggers import UNNEEDED, Logger
 from pacopp_stats.behavior.specs import stated_policies
 from pacopp_stats.calibration.gaffke import ratio_lower_bound
 from pacopp_stats.calibration.methods import Method
@@ -17,15 +18,16 @@ from pacopp_stats.data.columns import read_columns
 from pacopp_stats.data.frames import as_frame
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import BehaviorError, DataError, PacoppError, PolicyError
-from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.factors.action import AsLogged
+from pacopp_stats.factors.censoring import fit_censoring
+from pacopp_stats.factors.chain import Factor, Weighting
 from pacopp_stats.factors.population import CaseWeights
-from pacopp_stats.formula.terms import evaluate_reward
 from pacopp_stats.pipeline.modelling import new_logger
 from pacopp_stats.pipeline.prepare import with_logger
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.vet import vet_chain
 from pacopp_stats.pipeline.weigh import weigh
-from pacopp_stats.policies import Policy
+from pacopp_stats.policies import Policy, StatusQuo
 from pacopp_stats.policies.base import LoggerActions
 from pacopp_stats.policies.distributions import Actions
 from pacopp_stats.policies.values import columns_read
@@ -109,10 +111,9 @@ def evaluate(fit: Fit, data: object, by: str | None, on_policy: bool) -> pd.Data
 
 
 def _on_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
-    """Rows that the target itself produced need no action and no weight."""
+    """Rows that the target itself produced need no action, and no weight for it."""
     reader, cluster, weights = fit.log.reader, fit.options.cluster, fit.options.case_weights
-    assert reader.formula.reward is not None
-    names = {*fit.predictor.schema.kinds, *reader.formula.reward.columns, *filter(None, [cluster])}
+    names = {*fit.predictor.schema.kinds, *reader.formula.reward_roles, *filter(None, [cluster])}
     names |= set(weight_roles(weights, frame))
     condition = fit.log.request.action_condition if fit.weighting.ratios.as_taken else None
     # Under the status quo these actions say who is of the population. Otherwise nothing can.
@@ -122,11 +123,28 @@ def _on_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
     if condition is not None:
         inside = meets(condition, Rows.undecided(frame, columns, reader.hidden))
         columns = columns.take(np.flatnonzero(inside))
-    reward = evaluate_reward(reader.formula.reward, columns.frame)
+    reward, censored = reader.rewards(frame, columns)
     rows, ratios = Rows.undecided(frame, columns, reader.hidden), Ratios.unweighted(len(reward))
     if weights is not None and len(rows):
         ratios = CaseWeights(weights, cluster, EVERYONE).apply(ratios, rows)
+    if censored is not None and len(rows):
+        rows = replace(
+            rows, reward=reward, censored=censored, x=reader.design.matrix(rows.frame)[0]
+        )
+        ratios = _censored(_as_log(fit.log, rows), ratios)
     return _Outcomes(columns.position, reward, ratios, _units(fit.options, rows))
+
+
+def _censored(fresh: PreparedLog, ratios: Ratios) -> Ratios:
+    """With the weights of a censoring model for rows whose actions need not be known."""
+    fresh = replace(fresh, features=replace(fresh.features, others=(), targets=(), derived=()))
+    chain = (AsLogged(), cast(Factor, fit_censoring(fresh)))
+    ratios = chain[1].apply(ratios, fresh.rows)
+    weighting = Weighting(
+        StatusQuo(), UNNEEDED, chain, ratios, ratios, (), np.inf, np.zeros(0, int)
+    )
+    announce(vet_chain(fresh, weighting))
+    return ratios
 
 
 def _units(options: Options, rows: Rows) -> Sampling:

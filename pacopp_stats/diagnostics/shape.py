@@ -19,6 +19,7 @@ from pacopp_stats.common.arrays import FloatArray, Matrix, take_rows
 from pacopp_stats.common.findings import Verdict
 from pacopp_stats.common.whitening import whitening
 from pacopp_stats.errors import listing
+from pacopp_stats.factors.chain import training_rewards
 from pacopp_stats.learners.quantreg import solve_quantiles
 from pacopp_stats.learners.surface import Axis
 from pacopp_stats.pipeline.records import Fit
@@ -41,12 +42,13 @@ def shape_verdicts(fit: Fit) -> Iterator[Verdict]:
         return
     log, weights = fit.log, fit.weighting.ratios.weight
     rows = log.split.training
+    reward = training_rewards(log, fit.weighting.chain, rows)
     rows = rows[(weights[rows] > 0) & ~np.isnan(log.rows.reward[rows])]
     rows = log.options.rng("shape").choice(rows, min(len(rows), 20 * _MOST_ROWS), replace=False)
     rows = log.split.sampling.first_of_each(rows)[:_MOST_ROWS]  # so that they are independent
     x, levels = take_rows(log.rows.x, rows), [q for q in fit.scorer.levels if q is not None]
     weights = np.minimum(weights[rows], np.sqrt(len(rows)))
-    gain, columns = find_bends(x, log.rows.reward[rows], weights, levels)
+    gain, columns = find_bends(x, reward[rows], weights, levels)
     if gain >= _LEAST_GAIN:
         names = listing([log.reader.design.names[j] for j in columns], most=4, quote=False)
         found = f"{log.reader.reward_name} or its spread is not linear in {names}"

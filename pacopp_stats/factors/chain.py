@@ -14,9 +14,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+
 from pacopp_stats.behavior.estimation.inputs import Covariates
 from pacopp_stats.behavior.loggers import LinearPredictor, Logger
-from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix
 from pacopp_stats.common.findings import Finding, Verdict
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.policies import Policy
@@ -40,6 +42,9 @@ class Account:
     caveat: str = ""
     sentence: str = ""  # for the Methods paragraph
     verdicts: tuple[Verdict, ...] = ()
+    # Labelled lines of the summary: on what the limits are for, and on the models.
+    scope: tuple[tuple[str, str], ...] = ()
+    models: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +93,28 @@ class Factor(ABC):
         """Those of any model that it rests on, each giving the factor as it is when nudged."""
         yield from ()
 
+    def completed(self, log: PreparedLog, chosen: IntArray, reward: FloatArray) -> FloatArray:
+        """These rows' rewards as a band should learn them. No other row's may be read."""
+        return reward
+
+    def spared(self, rows: Rows, parts: Matrix) -> Matrix | float:
+        """If it reads the outcome: what fitting it adds to the errors of these weighted parts."""
+        return 0.0
+
+    def unseen(self, log: PreparedLog, weighting: "Weighting") -> float:
+        """The share of the target whose outcome it hides for good."""
+        return 0.0
+
+
+def training_rewards(log: PreparedLog, chain: Sequence[Factor], chosen: IntArray) -> FloatArray:
+    """All rows' rewards, with those of the chosen ones ready to be learnt from."""
+    reward = log.rows.reward
+    if log.rows.censored is not None and len(chosen := chosen[~np.isnan(reward[chosen])]):
+        reward = reward.copy()
+        for factor in chain:
+            reward[chosen] = factor.completed(log, chosen, reward[chosen])
+    return reward
+
 
 def compose(chain: Sequence[Factor], rows: Rows) -> tuple[Ratios, Ratios]:
     """The first factor, and the product of all. No weight is put together anywhere else."""
@@ -120,6 +147,9 @@ class Weighting:
     def weight(self) -> FloatArray:
         """What each row's reward stands for."""
         return self.ratios.for_outcome(self.ratios.weight)
+
+    def unseen(self, log: PreparedLog) -> float:
+        return sum(factor.unseen(log, self) for factor in self.chain)
 
     @property
     def strays(self) -> BoolArray:

@@ -11,6 +11,7 @@ import pandas as pd
 from pacopp_stats.data.frames import is_filler, require_columns
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.errors import FormulaError, listing
+from pacopp_stats.formula.survival import Survival, parse_survival
 from pacopp_stats.formula.syntax import DOT, QUOTED, expand, quote, resolve_names, split
 from pacopp_stats.formula.terms import Terms, bind
 
@@ -26,6 +27,13 @@ class Formula:
     action: str
     text: str
     outcomes: tuple[str, ...]
+    survival: Survival | None = None  # if the reward is a censored time
+
+    @property
+    def reward_roles(self) -> dict[str, Role]:
+        """The columns that the left side reads."""
+        event = self.survival.event.roles if self.survival else {}
+        return event | (self.reward.roles if self.reward else {})
 
 
 def caller_scope(texts: Iterable[object], depth: int) -> dict[str, Any]:
@@ -76,10 +84,13 @@ def parse_formula(
     if len(lefts) > 1 or len(bars) > 1 or not all([right, *bars]) or (needs_reward and not left):
         raise FormulaError(f"the formula {text!r} lacks a part or has one too many. {_SHAPE}")
 
-    reward = None
+    reward, survival = None, None
     if needs_reward or left in frame.columns:
-        reward = _reward(left, frame, scope)
+        if left not in frame.columns:
+            survival = parse_survival(left, scope, lambda part: _argument(part, frame, scope))
+        reward = survival.time if survival else _reward(left, frame, scope)
     left_columns = reward.columns if reward else _mentioned(left, frame)
+    left_columns += survival.event.columns if survival else ()
     if not bars and action is None:
         given = _terms(right, frame, scope, {*reserved, *left_columns})
         raise _no_action(left, right, given, likely_action)
@@ -93,17 +104,20 @@ def parse_formula(
         )
     if not needs_reward or reward is None:
         return Formula(None, contexts, action, text, ())
-    outcomes = tuple(name for name in reward.columns if name not in (*contexts.roles, action))
-    if not outcomes:
-        raise FormulaError(
-            f"the reward's column {listing(reward.columns)} is also on the right of ~, so it would "
-            "be predicted from itself. Remove it from the right side."
-        )
+    outcomes = tuple(
+        name for name in dict.fromkeys(left_columns) if name not in (*contexts.roles, action)
+    )
+    for part in (reward, survival.event) if survival else (reward,):
+        if not set(part.columns) & set(outcomes):
+            raise FormulaError(
+                f"the reward's column {listing(part.columns)} is also on the right of ~, so it "
+                "would be predicted from itself. Remove it from the right side."
+            )
     roles: dict[str, Role] = {
         name: contexts.roles.get(name, "action" if name == action else role)
         for name, role in reward.roles.items()
     }
-    return Formula(replace(reward, roles=roles), contexts, action, text, outcomes)
+    return Formula(replace(reward, roles=roles), contexts, action, text, outcomes, survival)
 
 
 def parse_behavior(
@@ -159,6 +173,11 @@ def _reward(text: str, frame: pd.DataFrame, scope: Mapping[str, Any]) -> Terms:
         r"""([=!<>]=|[<>])\s*['"]|['"]\s*[=!<>]|\.(isin|between)\(\W*['"]\w""", code
     )
     return replace(terms, roles=dict.fromkeys(terms.columns, "context" if compared else "number"))
+
+
+def _argument(text: str, frame: pd.DataFrame, scope: Mapping[str, Any]) -> Terms:
+    """Inside a call, signs are arithmetic."""
+    return _reward(text if text in frame.columns else f"I({text})", frame, scope)
 
 
 def _action(

@@ -40,6 +40,11 @@ class Watched:
                 "monitor() counts new cases equally, but this promise is for cases with weights, "
                 "like a frame, or picked by their logged action. Use evaluate()."
             )
+        if reader.horizon is not None:
+            raise PacoppError(
+                "monitor() judges each row once, but a censored time may yet be followed further. "
+                "Use evaluate() when the follow-up is over."
+            )
         reward = reader.formula.reward
         assert reward is not None
         schema = reader.schema.select(reward.columns)

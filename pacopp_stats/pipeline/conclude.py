@@ -39,9 +39,9 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
     for cap, group in zip(weighting.caps, groups, strict=True):
         scored = group.kept
         credit = scored.weights.credit
-        counted_rows[scored.rows[credit > 0]] = True
         evidence, sample = scored.evidence(options.epsilon), group.sample.evidence(options.epsilon)
         earned, tolerance = credit * scored.weights.uncapped, scorer.finish.tolerance
+        counted_rows[scored.rows[earned > 0]] = True
         counts = Counts(evidence, sample, earned, group_sums(scored), tolerance)
         calibrations.append(calibrate_group(counts, group, cap, options, level))
     weight, relative = weighting.ratios.weight, weighting.policy.relative
@@ -60,7 +60,7 @@ def score_groups(
         everyone = scorer(log.rows, chosen, ratios, cap, split.sampling.take(chosen))
         # Keyed by its first row, a group's draws do not depend on how the groups are labelled.
         own = np.random.default_rng([seed, *chosen[:1]])
-        sample = everyone.thin(ratios.weight, weighting.supremum, own)
+        sample = everyone.thin(ratios, weighting.supremum, own)
         kept = log.options.method.kept(everyone, sample)
         lent = split.sampling.take(own_lent).count(len(own_lent))
         yield ScoredGroup(ratios, everyone, sample, kept, cap_at, lent, split.plan)

@@ -17,7 +17,7 @@ from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.rows import Rows, tidied
 from pacopp_stats.errors import PolicyError, listing
 from pacopp_stats.factors.action import ActionFactor
-from pacopp_stats.factors.chain import compose
+from pacopp_stats.factors.chain import compose, training_rewards
 from pacopp_stats.learners.policy_tree import Node, fit_tree
 from pacopp_stats.pipeline.prepare import prepare, split_rows, usable_columns
 from pacopp_stats.pipeline.trace import trace
@@ -77,7 +77,8 @@ def _tree(log: PreparedLog, target: Learn) -> Policy:
     training = log.split.training
     rows, sampling = log.rows.take(training), log.split.sampling.take(training)
     contexts = [as_covariate(name, rows.frame[name]) for name in log.features.predicting]
-    scores = _scores(log, replace(rows, reward=-rows.reward if target.minimize else rows.reward))
+    reward = training_rewards(log, log.factors, training)[training]
+    scores = _scores(log, replace(rows, reward=-reward if target.minimize else reward))
     root = fit_tree(contexts, scores * sampling.shares(), target.depth, sampling)
     leaves = tuple(_leaves(root, contexts, rows.labels))
     return Tree(leaves) if len(leaves) > 1 else Always(rows.labels[root.action])
@@ -97,7 +98,7 @@ def _scores(log: PreparedLog, rows: Rows) -> Matrix:
     worst = model.parts.min(axis=0) - _DOUBT * scale * np.std(residuals / scale)
     scores = ratios.sizes * ((1 - unseen) * model.parts + unseen * worst)
     weight = np.minimum(count * ratios.weight, vouched * ratios.sizes)
-    scores[rows.action.values, np.arange(len(rows))] += ratios.for_outcome(weight) * residuals
+    scores[rows.action.values, np.arange(len(rows))] += weight * residuals
     return (scores - scores.mean(axis=0)) / scale
 
 

@@ -17,6 +17,7 @@ from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import DataError, PolicyError
+from pacopp_stats.factors.censoring import fit_censoring
 from pacopp_stats.factors.population import fit_case_weights, fit_condition
 from pacopp_stats.factors.recording import fit_recording
 from pacopp_stats.factors.transport import fit_transport
@@ -33,7 +34,7 @@ from pacopp_stats.study.population import case_weights, log_case_weight, outside
 from pacopp_stats.study.reader import Reader, action_labels, check_gaps
 
 # Each gives a factor that follows the action in every target's weight, or None if it has no part.
-_LATER_FACTORS = (fit_condition, fit_recording, fit_case_weights, fit_transport)
+_LATER_FACTORS = (fit_condition, fit_recording, fit_case_weights, fit_transport, fit_censoring)
 # Fewer rows may lack the distinct values that a spline needs, so then all rows place its knots.
 _KNOT_ROWS = 50
 
@@ -62,7 +63,7 @@ def prepare(
         request.domain,
         options.weights,
         _heaps(request, everyone.frame[formula.action]) if labels is None else None,
-    )
+    ).with_horizon(frame, columns, split.training)
     if len(labels or ()) > MAX_ACTIONS:
         refuse_among_many(
             request.options, request.weighed, request.action_condition, len(labels or ())

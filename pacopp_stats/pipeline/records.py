@@ -44,6 +44,11 @@ class Scorer:
             some = chosen[block][wanted]
             x = take_rows(rows.x, some)
             scores[block][wanted] = self.finish.score(self.band, x, rows.reward[some])
+        if ratios.at_least is not None:
+            wanted = (weights.credit > 0) & ~np.isnan(ratios.at_least)
+            x, least = take_rows(rows.x, chosen[wanted]), ratios.at_least[wanted]
+            ends = least, np.full(len(least), self.finish.high)
+            scores[wanted] = np.maximum(*(self.finish.score(self.band, x, end) for end in ends))
         return Scored(chosen, scores, weights, sampling)
 
 

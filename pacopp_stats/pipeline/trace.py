@@ -15,7 +15,12 @@ from pacopp_stats.policies import Policy
 from pacopp_stats.policies.values import columns_read
 from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.study.log import Request
-from pacopp_stats.study.options import Options, refuse_cluster_among, refuse_combinations
+from pacopp_stats.study.options import (
+    Options,
+    refuse_cluster_among,
+    refuse_combinations,
+    refuse_for_formula,
+)
 from pacopp_stats.study.population import split_condition, weight_roles
 
 # Where a column has several roles, the later of these wins.
@@ -53,6 +58,7 @@ def trace(
     criterion, after = split_condition(options.population, frame, formula.action, unknown)
     for target in targets:
         refuse_combinations(options, target.bare, after)
+    refuse_for_formula(options, formula)
     named = [name for policy in policies for name in policy.columns(frame.columns)]
     _refuse_hidden(chances, hidden, "Logged", PolicyError)
     hidden |= dict.fromkeys(chances, "the chance of the action taken")
@@ -80,7 +86,7 @@ def trace(
 
     dose = any(policy.continuous for policy in policies)
     claims: list[Mapping[str, Role]] = [
-        {} if formula.reward is None else formula.reward.roles,
+        formula.reward_roles,
         formula.contexts.roles,
         {formula.action: "number" if dose else "action"},
         dict.fromkeys([*named, *picking, *timed], "value"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pacopp_stats.common.arrays import FloatArray, take_rows, thinned
-from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.factors.chain import Weighting, training_rewards
 from pacopp_stats.learners.band import Band, Pool, Training
 from pacopp_stats.pipeline.lending import POOL_ROWS
 from pacopp_stats.pipeline.records import Scorer
@@ -25,7 +25,8 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
     training = log.split.training[rewarded[log.split.training]]
     lent = weighting.lent[rewarded[weighting.lent]]
     finish = Finish.fit(rows.reward[np.append(training, lent)], log.reader.stored_range)
-    weight, rng = log.by_row(weighting.weight)[training], options.rng("training rows kept")
+    reward = training_rewards(log, weighting.chain, np.append(training, lent))
+    weight, rng = log.by_row(weighting.ratios.weight)[training], options.rng("training rows kept")
     weight = options.method.training_weights(weight, weighting.supremum, rng)
     # No one row may rule the band. Any band is valid, so this cap needs no excess.
     weight = np.minimum(weight, np.sqrt(len(training)))
@@ -39,9 +40,9 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
         both, weights = np.append(followers, others), np.pad(weight, (0, len(others)))
         sampling, action = log.split.sampling.take(both), rows.action.take(both)
         units = sampling.spread(np.arange(sampling.count(len(both))))
-        return Pool(take_rows(rows.x, both), rows.reward[both], weights, action, units)
+        return Pool(take_rows(rows.x, both), reward[both], weights, action, units)
 
-    x, y = take_rows(rows.x, followers), rows.reward[followers]
+    x, y = take_rows(rows.x, followers), reward[followers]
     rng, table = options.rng("learner"), log.reader.design.table
     given = Training(x, y, weight, options.levels, rows.x, rng, table, pool)
     band = options.learner.fit(given)

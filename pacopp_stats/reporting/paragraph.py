@@ -109,7 +109,7 @@ def _threshold(fit: Fit) -> Iterator[str]:
 def _promise(fit: Fit) -> Iterator[str]:
     if fit.scorer.finish.whole:
         yield "The limits were rounded inward to whole numbers."
-    low, high = fit.options.reward_range
+    low, high = fit.log.reader.reward_range
     if math.isfinite(low) or math.isfinite(high):
         yield f"The limits were cut to the range from {low:.15g} to {high:.15g}."
     yield str(guarantee(fit))

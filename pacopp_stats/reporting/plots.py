@@ -201,9 +201,11 @@ def _draw_rewards(
     rings: Any = {"facecolors": "none", "edgecolors": ORANGE, "linewidths": 0.9}
     missed = {"interval": "Outside", "set": "Outside", "floor": "Below", "ceiling": "Above"}[name]
     dots = f"{'Sampled' if len(rows) < among else 'Logged'} row, area by weight"
+    seen = ~far if fit.log.rows.censored is None else ~far & ~fit.log.rows.censored[rows]
     for chosen, label, style in [
-        (inside & ~far, dots, {"color": GREY, "alpha": 0.45, "lw": 0}),
-        (~inside & ~far, f"{missed} its own {name}", rings),
+        (inside & seen, dots, {"color": GREY, "alpha": 0.45, "lw": 0}),
+        (~inside & seen, f"{missed} its own {name}", rings),
+        (~seen & ~far, "Censored", {"color": GREY, "marker": "+", "lw": 0.7}),
         (far, "Beyond the axis", {"color": "black", "marker": "d", "lw": 0}),
     ]:
         if chosen.any():

@@ -133,7 +133,8 @@ def typical_field(fit: Fit, typical: pd.DataFrame) -> tuple[str, str]:
     width, scale = typical["width"].iloc[0], reward_scale(fit)
     scale = min(scale, 10 * width) or scale
     side = fit.options.side
-    ends = (number(typical[end].iloc[0], scale=scale) for end in side.ends)
+    horizon, limits = fit.log.reader.horizon, (typical[end].iloc[0] for end in side.ends)
+    ends = (f"at least {at:g}" if at == horizon else number(at, scale=scale) for at in limits)
     return f"Typical {side.limit}", " to ".join(ends)
 
 
@@ -175,6 +176,8 @@ def alerts(fit: Fit) -> Iterator[Note]:
         yield Note(f"Warning: {text}", alert=True)
     values, counts = np.unique(_some_rewards(fit), return_counts=True)
     rewards, cause = fit.log.rows.reward, ""
+    if fit.log.reader.horizon is not None:
+        return
     if len(values) == 2 and (np.isin(rewards, values) | np.isnan(rewards)).all():
         cause = "takes two values"
     elif len(values) > 1 and (share := counts.max() / counts.sum()) >= 1 - fit.options.epsilon:
@@ -227,6 +230,7 @@ def method(fit: Fit) -> Iterator[tuple[str, str]]:
     yield "Method", f"{options.method.name}; {fit.learner.name} limits; seed {options.seed}"
     if form := fit.weighting.logger.describe(fit.log.rows.action.name):
         yield "Behaviour", form
+    yield from (line for account in fit.accounts for line in account.models)
     if fit.grouping.columns:
         return
     (calibration,) = fit.calibrations

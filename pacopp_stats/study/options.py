@@ -15,6 +15,7 @@ from pacopp_stats.calibration.methods import METHODS, InTime, Method
 from pacopp_stats.common.arguments import as_seed, column_name, one_of
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.errors import BehaviorError, PacoppError, PolicyError, checked_share
+from pacopp_stats.formula.parsing import Formula
 from pacopp_stats.learners.choice import SIDES, Learner, Side, resolve_learner
 from pacopp_stats.policies import Learn, Learnt, Logged, Policy, Tilt
 from pacopp_stats.policies.values import Value
@@ -274,6 +275,21 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
     for refused, error, message in table:
         if refused:
             raise error(message)
+
+
+def refuse_for_formula(options: Options, formula: Formula) -> None:
+    """Refuse, by name, what a censored time cannot be combined with."""
+    censored = formula.survival is not None
+    table = {
+        f"Surv does not work with method={options.method.name!r}, which has no weights for "
+        "censoring": censored and not options.method.narrows,
+        "Surv does not work with time=, since the later rows, which would calibrate, are followed "
+        "the least": censored and options.time,
+        "Surv does not work with learner='density', since a time cut at a horizon has no "
+        "density": censored and not options.learner.has_quantiles,
+    }
+    for reason in (reason for reason, refused in table.items() if refused):
+        raise PacoppError(f"{reason}. Leave that option out.")
 
 
 def refuse_cluster_among(

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.common.arrays import BoolArray, FloatArray
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray
 from pacopp_stats.common.findings import Caution, Finding, Refusal
 from pacopp_stats.data.columns import Columns, Schema
 from pacopp_stats.data.covariates import Covariate
@@ -21,6 +22,7 @@ from pacopp_stats.formula.terms import evaluate_reward
 from pacopp_stats.policies import Policy
 from pacopp_stats.policies.values import Value
 from pacopp_stats.prediction.domain import Domain
+from pacopp_stats.study.follow_up import default_horizon, read_follow_up
 from pacopp_stats.study.options import Options
 from pacopp_stats.study.population import outside_rows
 
@@ -43,9 +45,12 @@ class Reader:
     domain: Domain
     weights: Value | None
     heaps: Heaps | None
+    horizon: float | None = None  # at which a censored time is cut
 
     @property
     def reward_name(self) -> str:
+        if survival := self.formula.survival:
+            return survival.names[0].strip("`")
         return "the reward" if self.formula.reward is None else self.formula.reward.text
 
     @property
@@ -69,19 +74,44 @@ class Reader:
 
     def rows(self, frame: pd.DataFrame, columns: Columns) -> Rows:
         formula, clean = self.formula, columns.frame
-        if formula.reward is None:
-            reward = np.zeros(len(clean))
-        else:
-            outcomes = self.schema.on_one_clock(frame, columns, formula.reward.columns)
-            reward = evaluate_reward(formula.reward, outcomes)
-            self._refuse_outside_range(reward)
+        reward, censored = self.rewards(frame, columns)
+        self._refuse_outside_range(reward if censored is None else reward[~censored])
         if (blank := self.unlogged(clean)).any():
             reward = np.where(blank, np.nan, reward)
         x = self.design.matrix(clean)[0]
         action = self._action(clean[formula.action])
         if self.heaps is not None:
             action = replace(action, values=self.heaps.spread(action.values))
-        return Rows(frame, columns, self.hidden, action, reward, x, self.heaps)
+        return Rows(frame, columns, self.hidden, action, reward, x, self.heaps, censored=censored)
+
+    def rewards(self, frame: pd.DataFrame, columns: Columns) -> tuple[FloatArray, BoolArray | None]:
+        """Each row's reward; and for a time, whether it was censored before the horizon."""
+        if (terms := self.formula.reward) is None:
+            return np.zeros(len(columns.position)), None
+        clean = self.schema.on_one_clock(frame, columns, terms.columns)
+        if (survival := self.formula.survival) is None:
+            return evaluate_reward(terms, clean), None
+        (time, censored), horizon = read_follow_up(survival, clean), self.horizon or np.inf
+        return np.minimum(time, horizon), censored & (time < horizon)
+
+    def with_horizon(self, frame: pd.DataFrame, columns: Columns, training: IntArray) -> "Reader":
+        """For a censored time, the reader that cuts it. Only training rows choose where."""
+        if (survival := self.formula.survival) is None:
+            return self
+        horizon = survival.horizon or self.advised_horizon(frame, columns.take(training))
+        low, high = max(self.reward_range[0], 0), min(self.reward_range[1], horizon)
+        if low >= high:
+            raise DataError(
+                f"reward_range={self.reward_range} leaves no times from 0 to the horizon, "
+                f"{horizon:g}. Leave it out, since those two already bound the limits."
+            )
+        return replace(self, horizon=horizon, reward_range=(low, high))
+
+    def advised_horizon(self, frame: pd.DataFrame, columns: Columns) -> float:
+        time, censored = replace(self, horizon=None).rewards(frame, columns)
+        action = columns.frame.get(self.formula.action, np.zeros(len(time)))
+        arms = pd.factorize(action, use_na_sentinel=False)[0] * bool(self.labels)
+        return default_horizon(time, cast(BoolArray, censored), arms)
 
     def unlogged(self, clean: pd.DataFrame) -> BoolArray:
         """The rows whose reward cannot be used, for want of the action or its propensity."""
@@ -108,7 +138,7 @@ class Reader:
 
     def _refuse_outside_range(self, reward: FloatArray) -> None:
         low, high = self.stored_range
-        if (outside := (reward < low) | (reward > high)).any():
+        if self.formula.reward and (outside := (reward < low) | (reward > high)).any():
             raise DataError(
                 f"{self.reward_name} is {reward[outside][0]:g} in the log, outside reward_range="
                 f"({low:g}, {high:g}), so limits cut to that range would miss it. Widen the range, "

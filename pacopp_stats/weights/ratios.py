@@ -16,7 +16,16 @@ from pacopp_stats.policies.mixtures import Point
 _LOG_LARGEST = 230.0
 # No log is large enough to calibrate on such a bound, and claiming it would hide a lack of overlap.
 _USELESS_BOUND = 1e7
-_BY_ROW = ("beyond", "agreement", "markup", "uncapped", "population", "unreached", "members")
+_BY_ROW = (
+    "beyond",
+    "agreement",
+    "markup",
+    "uncapped",
+    "population",
+    "unreached",
+    "members",
+    "at_least",
+)
 
 
 def density_ratio(log_target: FloatArray, log_logger: FloatArray) -> FloatArray:
@@ -52,6 +61,8 @@ class Ratios:
     most_markup: float = 0.0
     # The product of the factors that read the outcome, whose excess is unknown.
     uncapped: FloatArray | None = None
+    # Where it is not NaN, the test knows only that the reward lies from here to the range's top.
+    at_least: FloatArray | None = None
     # The population's factor u, which is part of the weight, and its bound. The target's mass in
     # a row's context is u and not 1, and `unreached` more is out of the log's sight.
     population: FloatArray | None = None
@@ -117,10 +128,6 @@ class Ratios:
             markup = (1 + self.markup) * (1 + markup) - 1
             most = (1 + self.most_markup) * (1 + most) - 1
         return replace(self, trusted=None, markup=markup, most_markup=most)
-
-    def times_uncapped(self, factor: FloatArray, most: float) -> "Ratios":
-        """With a factor that reads the outcome, as censoring does. The test weighs misses by it."""
-        return replace(self.marked_up(factor - 1, most - 1), uncapped=self.for_outcome(factor))
 
     def take(self, rows: Selection) -> "Ratios":
         def some(values: Array | None) -> Any:

@@ -1,0 +1,206 @@
+"""The factor for censored times: 1 / G where the time was seen, and 0 where it was not.
+
+It reads the outcome, so it has no excess and is not capped. The test counts each miss at it
+instead, and needs its bound. Where a case's G falls below 1 / that bound before the horizon, its
+follow-up is taken to stop: a row still at risk then is covered only by limits that hold every later
+time too. That costs a floor nothing unless it lies later still.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pacopp_stats.behavior.censoring import CensoringModel, FollowUp
+from pacopp_stats.behavior.features import Features
+from pacopp_stats.behavior.loggers import FITTED_MODEL
+from pacopp_stats.checks.gaps import PolicyGaps, PopulationGaps
+from pacopp_stats.checks.misfit import Misfit, find_misfit
+from pacopp_stats.checks.outcomes import OutcomeRegression
+from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.common.findings import Finding, Refusal, Verdict
+from pacopp_stats.common.rounding import percent
+from pacopp_stats.data.covariates import Covariate
+from pacopp_stats.data.limits import MAX_ACTIONS
+from pacopp_stats.data.rows import Rows
+from pacopp_stats.errors import BehaviorError, OverlapError, counted, listing
+from pacopp_stats.factors.allowance import allowance_words, allowed_for
+from pacopp_stats.factors.chain import Account, Factor, Weighting
+from pacopp_stats.learners.completion import completed_times
+from pacopp_stats.policies.distributions import Categorical
+from pacopp_stats.sampling.units import INDEPENDENT, Sampling
+from pacopp_stats.study.log import PreparedLog
+from pacopp_stats.weights.ratios import Ratios
+
+if TYPE_CHECKING:
+    from pacopp_stats.pipeline.records import Fit
+
+# The bound is one for so many followers, within this range. A threshold needs about 30 for each.
+_FOLLOWERS_PER_WEIGHT, _BOUNDS = 80, (1.25, 20.0)
+# A horizon to which under this share of cases would be followed is beyond the study.
+_NEAR_ZERO = 0.05
+# No log has rows enough with a smaller G to average over.
+_UNREACHED = 0.02
+_PERIODS = (1, 4)  # Slopes may differ by period, if one set of them leaves a clear misfit.
+_HALF = Categorical.constant(np.array([0.5, 0.5]))
+
+
+def fit_censoring(log: PreparedLog) -> Factor | None:
+    if (horizon := log.reader.horizon) is None:
+        return None
+    followers = log.split.sampling.count(len(log.rows)) * log.stands_for / len(log.split.grouping)
+    followers /= min(len(log.rows.labels) or 1, MAX_ACTIONS) if log.request.weighed else 1
+    allowed = float(np.clip(followers / _FOLLOWERS_PER_WEIGHT, *_BOUNDS))
+    seen = FollowUp.of(log.rows, log.features.inputs(log.rows), log.split.sampling)
+    fitted, rng = _modelled(log), log.options.rng("censoring")
+    for periods in _PERIODS:
+        model = CensoringModel.fit(seen.take(fitted), periods, rng)
+        most = 1 / max(model.chance(seen, horizon).min(), 1 / allowed)
+        factor = Censoring(model, log.features, horizon, most, allowed)
+        if not factor.misfit(log, np.ones(len(log.rows))).gap:
+            break
+    return factor
+
+
+@dataclass(frozen=True, eq=False)
+class Censoring(Factor):
+    """Censoring is independent of the time, given the contexts and the action."""
+
+    model: CensoringModel
+    features: Features
+    horizon: float
+    most: float  # the bound on the factor
+    allowed: float  # the most that it could have been, which no time has a say in
+
+    def _seen(self, rows: Rows, sampling: Sampling = INDEPENDENT) -> FollowUp:
+        return FollowUp.of(rows, self.features.inputs(rows), sampling)
+
+    def _factors(self, rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The factor, what it is where follow-up stops, and each time at which that happened."""
+        seen = self._seen(rows)
+        stop, blank = self.model.falling(seen, 1 / self.most), np.isnan(seen.time)
+        stopped = (seen.time >= stop) & (stop < self.horizon)
+        chances = [self.model.chance(seen, t) for t in (seen.time, np.minimum(seen.time, stop))]
+        whole, held = (np.where(blank, 1, 1 / each.clip(1e-12)) for each in chances)
+        held = np.minimum(held, self.most) * (stopped | ~seen.censored)
+        return whole * ~seen.censored, held, np.where(stopped, stop, np.nan)
+
+    def apply(self, before: Ratios, rows: Rows) -> Ratios:
+        whole, held, stop = rows.once(self, lambda: self._factors(rows))
+        after = before.marked_up(held - 1, self.most - 1)
+        return allowed_for(replace(after, uncapped=whole, at_least=stop), self.model.approximate)
+
+    def completed(self, log: PreparedLog, chosen: IntArray, reward: FloatArray) -> FloatArray:
+        rows, rng = log.rows.take(chosen), log.options.rng("censored times")
+        seen, halves = self._seen(rows), log.split.sampling.take(chosen).alternate(len(chosen))
+
+        def regress(logs: FloatArray) -> FloatArray:
+            return OutcomeRegression.fit(replace(rows, reward=logs), halves).taken
+
+        times = completed_times(reward, seen.censored | (reward >= self.horizon), regress, rng)
+        if "upper" in log.options.side.ends and seen.censored.any():
+            # The limits must hold the horizon for those who outlast their follow-up.
+            stop = CensoringModel.fit(seen, 1, rng).falling(seen, 1 / self.allowed)
+            times = np.where(times >= stop, np.inf, times)
+        return np.minimum(times, self.horizon)
+
+    def spared(self, rows: Rows, parts: Matrix) -> Matrix:
+        known, spared = np.flatnonzero(~np.isnan(rows.reward)), np.zeros(parts.shape)
+        spared[:, known] = self.model.spared(self._seen(rows).take(known), parts[:, known])
+        return spared
+
+    def misfit(self, log: PreparedLog, weight: FloatArray) -> Misfit:
+        """The worst period's. A gap is weight that the model misplaces among these rows."""
+        rows = _modelled(log)
+        seen, weight = self._seen(log.rows, log.split.sampling).take(rows), weight[rows]
+        worst, rng = Misfit(0.0, False, ""), log.options.rng("censoring check")
+        for pairs in (each.pairs(seen, rng) for each in self.model.hazards):
+            chance = self.model.chance(seen.take(pairs.rows), pairs.time)
+            sizes = weight[pairs.rows] / chance.clip(1 / _BOUNDS[1])
+            if not (scale := sizes.sum() / (weight.sum() * pairs.share or 1)):
+                continue
+            event = Covariate("follow-up", 1 * pairs.event.happened, ("continued", "censored"))
+            gaps = PolicyGaps.of(event, Categorical.constant(np.array([0.0, 1.0])), _HALF, 2)
+            found = find_misfit(
+                (*pairs.inputs.contexts, Covariate(log.reader.reward_name, pairs.time)),
+                PopulationGaps(gaps, sizes / sizes.mean()),
+                [pairs.probe.outlines(len(sizes))],
+                epsilon=log.options.epsilon / scale,
+                sampling=pairs.sampling,
+            )
+            worst = max(worst, replace(found, gap=found.gap * scale), key=lambda each: each.gap)
+        return worst
+
+    def _followed(self, rows: Rows) -> FloatArray:
+        """Each row's chance of being followed to the horizon."""
+        return rows.once(self, lambda: self.model.chance(self._seen(rows), self.horizon), "horizon")
+
+    def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
+        rows, name, weight = log.rows, log.reader.reward_name, _held(log, weighting)
+        followed = weight @ self._followed(rows) / weight.sum() if weight.any() else 1.0
+        if followed < _NEAR_ZERO and not _is_chosen(log):
+            yield Refusal(
+                OverlapError,
+                f"only {percent(followed)} of cases would be followed to horizon="
+                f"{self.horizon:g}, so the log cannot say how many last that long. {_advice(log)}",
+            )
+        if (misfit := self.misfit(log, weight)).failed:
+            yield Refusal(
+                BehaviorError,
+                f"no model that was tried explains when {name} is censored: {misfit.where}. "
+                "Weighting by it could break the promise. Give an earlier horizon, or terms in the "
+                "formula that say who is followed for how long.",
+            )
+        lost = counted(int(np.count_nonzero(self._seen(rows).censored)), "row")
+        found = f"{lost} before {self.horizon:g}; {percent(followed)} would be followed that long"
+        remedy = "So few widen the limits. An earlier horizon may narrow them."
+        yield Verdict("Censoring", followed, found).unless(followed > 0.15, "note", remedy)
+
+    def unseen(self, log: PreparedLog, weighting: Weighting) -> float:
+        _, held, stop = log.rows.once(self, lambda: self._factors(log.rows))
+        lost, weight = (self._followed(log.rows) < _UNREACHED) & (stop >= 0), _held(log, weighting)
+        return float(weight @ (held * lost) / (weight.sum() or 1))
+
+    def account(self, fit: "Fit") -> Account:
+        log, name = fit.log, fit.log.reader.reward_name
+        action = log.rows.action.name
+        given = listing([*self.features.columns, action], most=31, quote=False)
+        each = f" for each {action}" * bool(log.rows.labels and not log.rows.many_labels)
+        terms, periods = (
+            self.model.terms(log.request.formula.contexts.text),
+            len(self.model.hazards),
+        )
+        form = f"Cox model with a baseline{each}: {terms}" if terms else f"Kaplan–Meier{each}"
+        form += f"; slopes for each of {periods} periods" * bool(terms and periods > 1)
+        horizon, chosen = f"{self.horizon:g}", ", chosen on the training rows" * _is_chosen(log)
+        return Account(
+            (f"censoring says nothing of {name}, given {given}",),
+            basis=FITTED_MODEL,
+            caveat=allowance_words(self.model.approximate, "censoring").strip(),
+            sentence=f"Times were cut at {horizon}{chosen}, and those seen were weighted by the "
+            f"inverse of their estimated chance of not being censored ({form}).",
+            scope=(("Horizon", f"{horizon}{chosen}. A limit there means at least {horizon}."),),
+            models=(("Censoring", form),),
+        )
+
+
+def _modelled(log: PreparedLog) -> IntArray:
+    """All rows with a time: a curve from training rows alone would add its noise to the test."""
+    rows = log.split.positions(log.split.as_promised())
+    return rows[~np.isnan(log.rows.reward[rows])]
+
+
+def _held(log: PreparedLog, weighting: Weighting) -> FloatArray:
+    """Each row's weight, where no one row may decide."""
+    return np.minimum(log.by_row(weighting.ratios.weight), np.sqrt(len(log.rows)))
+
+
+def _is_chosen(log: PreparedLog) -> bool:
+    survival = log.request.formula.survival
+    return survival is not None and survival.horizon is None
+
+
+def _advice(log: PreparedLog) -> str:
+    advised = log.reader.advised_horizon(log.rows.source, log.rows.columns)
+    return f"Give an earlier horizon, such as {advised:g}, or leave it out to have one chosen."
