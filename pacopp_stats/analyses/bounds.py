@@ -6,7 +6,7 @@ a trial, that leaves just the arm's own rows.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,25 +28,39 @@ class Weighed:
     reward: FloatArray
     weights: Weights
     sampling: Sampling
+    # For censored times, the same rows as calibration has them. To count the early events is far
+    # less noisy than to count those that outlast them.
+    by_misses: "Weighed | None" = None
 
     @classmethod
     def of(cls, fit: Fit, cases: Cases, caps: Sequence[Cap]) -> "Weighed":
-        log, rows = fit.log, np.flatnonzero(cases.chosen)
-        ratios, lines, bound = fit.weighting.ratios, np.empty((3, len(rows))), 0.0
+        log, rows, ratios = fit.log, np.flatnonzero(cases.chosen), fit.weighting.ratios
+        lines, bound, most = np.empty((3, len(rows))), 0.0, 0.0
         for cap, own in zip(caps, members(log.split.group[rows], len(caps)), strict=True):
             if len(own):
                 (each,) = cap_weights(ratios.take(rows[own]), [cap])
-                lines[:, own] = each.capped, each.excess, each.credit * each.uncapped
-                bound = max(bound, each.bound)
+                lines[:, own] = each.capped, each.excess, each.credit
+                bound, most = max(bound, each.bound), max(most, each.most_surcharge)
         reward, sampling = log.rows.reward[rows], cases.sampling.take(rows)
         lines[2, np.isnan(reward)] = 0
         # A weighted cluster has a part of its own in each group.
         parts = sampling.presence(len(rows))
-        capped, excess, credit = lines * parts
-        return cls(reward, Weights(capped, excess, credit, bound * parts.max(initial=1)), sampling)
+        (capped, excess, credit), scale = lines * parts, parts.max(initial=1)
+        weights = Weights(capped, excess, credit, bound * scale)
+        if ratios.uncapped is None or ratios.markup is None or ratios.at_least is None:
+            return cls(reward, weights, sampling)
+        marked = replace(
+            weights, surcharge=ratios.markup[rows] * capped, most_surcharge=most * scale
+        )
+        by_misses = cls(np.fmin(reward, ratios.at_least[rows]), marked, sampling)
+        return cls(
+            reward, replace(weights, credit=credit * ratios.uncapped[rows]), sampling, by_misses
+        )
 
     def quantile_above(self, sign: int, level: float, alpha: float) -> float:
         """A value that over this share of the rewards, times `sign`, do not exceed."""
+        if self.by_misses and sign < 0:
+            return self.by_misses.quantile_above(sign, level, alpha)
         scores = np.nan_to_num(sign * self.reward, nan=np.inf)
         evidence = Scored(np.zeros(0, int), scores, self.weights, self.sampling).evidence(1 - level)
         return find_threshold(evidence, alpha).threshold
@@ -56,10 +70,9 @@ class Weighed:
         weights, sampling = self.weights, self.sampling
         sizes = weights.capped + np.abs(weights.excess) + weights.credit
         rows = np.flatnonzero(sampling.spread(sampling.sums(sizes) > 0))
-        some = Weights(
-            weights.capped[rows], weights.excess[rows], weights.credit[rows], weights.bound
-        )
-        return Weighed(self.reward[rows], some, sampling.take(rows))
+        lines = {name: line[rows] for name, line in vars(weights).items() if np.ndim(line) == 1}
+        by_misses = self.by_misses and self.by_misses.without_idle()
+        return Weighed(self.reward[rows], replace(weights, **lines), sampling.take(rows), by_misses)
 
 
 def mean_above(parts: Sequence[tuple[Weighed, FloatArray, float]], alpha: float) -> float:

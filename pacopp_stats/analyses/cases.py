@@ -59,11 +59,7 @@ class Cases:
 def held_out(fit: Fit, cases: Cases) -> Cases:
     """Those of the cases that neither the target nor a flexible logger may have seen."""
     split = fit.log.split
-    return (
-        cases.among(split.calibrating)
-        if split.withheld or fit.weighting.logger.traits.flexible
-        else cases
-    )
+    return cases.among(split.calibrating) if split.withheld or fit.weighting.flexible else cases
 
 
 def without_strays(fit: Fit, cases: Cases) -> Cases:

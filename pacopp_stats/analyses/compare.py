@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -318,7 +318,8 @@ def _shared_log(
         return prepared(*targets.values()), targets, problems
     except PacoppError:
         # A fault that no target brought is raised. StatusQuo would never read a given logger.
-        prepared(behavior if isinstance(behavior, Policy) else StatusQuo())
+        alone = isinstance(behavior, Policy) and not plain.formula.decisions
+        prepared(cast(Policy, behavior) if alone else StatusQuo())
     for name, policy in list(targets.items()):
         try:
             prepared(policy)

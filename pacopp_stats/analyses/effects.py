@@ -45,6 +45,8 @@ def effects(
 
 def _actions(fit: PacoppResult, data: pd.DataFrame | None) -> Array | float:
     """Each row's action, or NaN where it is not known for sure."""
+    if fit._fit.log.steps:  # The same first action may be followed by others.
+        return np.nan
     with suppress(PacoppError):
         return fit.recommend(data).to_numpy(object, na_value=np.nan)
     return np.nan

@@ -25,11 +25,13 @@ from pacopp_stats.checks.positivity import locate_violation
 from pacopp_stats.checks.weights import check_low_mean
 from pacopp_stats.common.arrays import FloatArray, Matrix, blocks, thinned
 from pacopp_stats.common.rounding import percent
+from pacopp_stats.diagnostics.guarantee import most_assuming
 from pacopp_stats.errors import counted
 from pacopp_stats.factors.chain import Factor, compose
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.sampling.units import effective_size
 from pacopp_stats.weights.ratios import Ratios
+from pacopp_stats.weights.stages import in_turn, whole_excess
 
 ESTIMATORS = ("ips", "snips", "dr")
 # The fewest units, in effect, for which the normal approximation is used.
@@ -150,7 +152,7 @@ def estimate_means(
 def _doubt(fit: Fit, worth: float, unseen: float) -> str:
     """Why the weights rule out a normal approximation, if they do."""
     log, weighting = fit.log, fit.weighting
-    if weighting.logger.traits.flexible:
+    if weighting.flexible:
         remedy = "Leave behavior out to get one"
         return f"the error of a scikit-learn behaviour model is unknown. {remedy}"
     if strays := int(weighting.strays.sum()):
@@ -201,8 +203,9 @@ def _unseen(fit: Fit, cases: Cases) -> float:
         # The actions not taken are unknown one by one, but their chances add up to the rest.
         offered = fit.weighting.logger.chance_taken(fit.log.rows)[rows]
         wanted = fit.weighting.plain.weight[rows] * offered
+        excess += float(np.mean(in_turn(ratios.take(rows), cap).excess)) if ratios.later else 0
         return max(excess, float(np.maximum(1 - wanted - cap * (1 - offered), 0).mean()))
-    excess = float(ratios.take(rows[thinned(len(rows), 200_000)]).excess([cap]).mean())
+    excess = float(whole_excess(ratios.take(rows[thinned(len(rows), 200_000)]), [cap]).mean())
     # A smooth model gives some chance to actions that were never tried.
     smoothed = fit.weighting.plain.trusted is None and not cases.words
     hole = locate_violation(fit.log, fit.weighting.plain).mass if smoothed else 0
@@ -245,11 +248,10 @@ def estimate_all(
     fits: Mapping[Hashable, Fit], group: object, *, paired: bool
 ) -> tuple[Fit, Cases, dict[Hashable, Means]]:
     """The means of fits on one log, the rows that they are over, and a fit to speak for all."""
-    # The status quo assumes nothing of the actions, so any other policy speaks for the rest.
-    first = max(fits.values(), key=lambda each: bool(each.accounts[0].assumptions))
+    first = most_assuming(fits.values())
     log = first.log
     cases, model = Cases.of(log, group), OutcomeRegression.fit(log.rows, log.halves)
-    if paired and any(each.weighting.logger.traits.flexible for each in fits.values()):
+    if paired and any(each.weighting.flexible for each in fits.values()):
         cases = cases.among(log.split.calibrating)
     return first, cases, {name: estimate_means(each, cases, model) for name, each in fits.items()}
 

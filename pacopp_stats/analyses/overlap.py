@@ -33,11 +33,11 @@ from pacopp_stats.pipeline.trace import trace
 from pacopp_stats.pipeline.vet import left_out, vet_weights
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import as_policy
-from pacopp_stats.policies.base import scenario
 from pacopp_stats.prediction.finish import Finish
 from pacopp_stats.reporting.canvas import BLUE, GREY, Axes, axes, plain
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
+from pacopp_stats.reporting.summary import by_stage
 from pacopp_stats.sampling.units import effective_size
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.totals import balance_table, total_log, weight_table
@@ -80,6 +80,7 @@ class Overlap(Printable):
     _groups: pd.DataFrame
     _title: str
     _findings: Fields
+    _stages: tuple[Table, ...]
 
     def tidy(self) -> pd.DataFrame:
         """A row per group: its calibration rows as `fit.calibration` has them, and the verdict."""
@@ -102,6 +103,7 @@ class Overlap(Printable):
         blocks: tuple[Block, ...] = (
             self._findings,
             *(Note(sentence(problem), alert=True) for problem in self.problems),
+            *self._stages,
             *([Table("groups", groups.astype({"Group": str}))] if "Group" in groups else []),
             Table(
                 "regions",
@@ -185,7 +187,7 @@ def overlap(
         log,
         weighting.plain,
         weighting.ratios.weight,
-        relative=target.relative,
+        relative=target.bare.relative,
         lent=len(weighting.lent),
     )
     weights, everyone = (
@@ -219,8 +221,9 @@ def overlap(
         weights,
         balance_table(log, totals),
         groups,
-        f"Overlap {scenario(target, log.rows.action.name)}",
+        f"Overlap {log.scenario(target)}",
         Fields("finding", tuple(item for item in findings.items() if item[1])),
+        tuple(by_stage(log, weighting)),
     )
 
 
@@ -307,7 +310,7 @@ def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
     while tried < max(epsilons) < 1:
         tried = max(epsilons)
         other = replace(log, request=replace(log.request, options=replace(options, epsilon=tried)))
-        weighting = weigh(other, weighting.policy)
+        weighting = weigh(other, weighting.asked)
         if Findings.gather(vet_weights(other, weighting)).refusal:
             found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(epsilons)
         else:

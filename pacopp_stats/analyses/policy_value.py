@@ -17,7 +17,6 @@ from pacopp_stats.errors import PacoppError, checked_share
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import StatusQuo
-from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
 from pacopp_stats.reporting.ranges import draw_means
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
@@ -144,7 +143,7 @@ def policy_value(
     alpha, several = 1 - checked_share("level", level), isinstance(fit, Comparison)
     fits = _checked_fits(fit, reference)
     first, cases, means = estimate_all(fits, group, paired=reference is not None)
-    reward, action = first.log.reader.reward_name, first.log.rows.action.name
+    reward = first.log.reader.reward_name
     notes = list(withheld(means, first, named=several))
     notes += filter(None, [fit._unfitted] if isinstance(fit, Comparison) else [])
     base, records = None if reference is None else fits.pop(reference), []
@@ -154,7 +153,7 @@ def policy_value(
         records += [(name, *line) for line in lines]
         if np.isfinite(bounds := mean_bounds(each, base, cases, alpha)).any():
             records.append((name, "exact", np.nan, *bounds))
-    what = "under each policy" if several else scenario(first.weighting.policy, action)
+    what = "under each policy" if several else first.log.scenario(first.weighting.asked)
     if base is not None:
         what += f", minus that under {reference!r}" if several else ", minus that in the log"
     table = pd.DataFrame(records, columns=_COLUMNS)

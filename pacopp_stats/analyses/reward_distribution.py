@@ -14,7 +14,6 @@ from pacopp_stats.common.arguments import checked_numbers
 from pacopp_stats.common.arrays import FloatArray
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.pipeline.records import Fit
-from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import BLUE, Axes, axes, plain
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table
 from pacopp_stats.reporting.render.document import Document, Printable
@@ -216,7 +215,7 @@ def reward_distribution(fit: PacoppResult, *, group: object = None) -> RewardDis
         _Steps(np.append(low, points), ceiling),
         _Steps(np.append(points, high), np.append(floor, 1)),
         log.reader.reward_name,
-        scenario(own.weighting.policy, log.rows.action.name) + cases.words,
+        log.scenario(own.weighting.asked) + cases.words,
         grounds(own),
         log.reader.horizon,
     )

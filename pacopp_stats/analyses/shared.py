@@ -89,6 +89,12 @@ def checked_fit(result: object, analysis: str) -> Fit:
         ),
         (
             ("sensitivity",),
+            bool(log.request.formula.decisions),
+            "bounds the confounding of one action, and this fit has several stages. Fit the last "
+            "stage on its own, with the earlier ones among its contexts.",
+        ),
+        (
+            ("sensitivity",),
             not log.rows.labels,
             f"bounds the odds of an action, but {log.rows.action.name!r} is a continuous dose, "
             "which has none. Bin the dose into a few actions.",

@@ -28,7 +28,6 @@ from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.pipeline.vet import vet_weights
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Learnt
-from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.canvas import GREY, Axes, plain
 from pacopp_stats.reporting.ranges import draw_limits
 from pacopp_stats.reporting.render.blocks import Fields, Note, Table
@@ -84,9 +83,7 @@ class Stability(Printable):
             "of these voids it."
         )
         log = self._fit.log
-        what = (
-            f"{log.reader.reward_name} {scenario(self._fit.weighting.policy, log.rows.action.name)}"
-        )
+        what = f"{log.reader.reward_name} {log.scenario(self._fit.weighting.asked)}"
         title = f"Limits for {what}, over {counted(len(splits), 'split')}"
         whom = Fields("population", tuple(audience_fields(self._fit)))
         return Document(title, (whom, Table("spread", spread), *notes, caution))

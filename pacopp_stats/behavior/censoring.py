@@ -20,7 +20,7 @@ from scipy import special
 from pacopp_stats.behavior.estimation.basis import Form
 from pacopp_stats.behavior.estimation.choices import fit_choices
 from pacopp_stats.behavior.estimation.hazards import Baseline, cox_slopes, risk_sets
-from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
+from pacopp_stats.behavior.estimation.inputs import Covariates, ModelRows, Regressors
 from pacopp_stats.behavior.missingness import with_action
 from pacopp_stats.behavior.selection.network import is_patchwork
 from pacopp_stats.behavior.selection.probe import Event, Probe
@@ -44,6 +44,8 @@ _CONTEXTS_LEVEL = 0.01  # of the test by which the given terms enter
 # These bound the time: a Cox fit's rows times its squared columns, its rows, and the repairs.
 _COX_WORK, _COX_ROWS, _MOST_REPAIRS = 4e6, 20_000, 3
 _MOST_PAIRS = 10_000
+# Where slopes clearly change with time, each of so many periods gets its own.
+_PERIODS, _DRIFT_LEVEL, _FEWEST_TO_DRIFT = 4, 0.002, 120
 _MOST_LOG_RISK = 30.0  # Far beyond any hazard ratio that matters, and safe to sum.
 
 
@@ -70,8 +72,7 @@ class FollowUp:
         return cls(rows.reward, rows.censored & (rows.reward >= 0), stratum, inputs, unit)
 
     def take(self, rows: IntArray) -> "FollowUp":
-        parts = (self.time, self.censored, self.stratum)
-        time, censored, stratum = (each[rows] for each in parts)
+        time, censored, stratum = self.time[rows], self.censored[rows], self.stratum[rows]
         return FollowUp(time, censored, stratum, self.inputs.take(rows), self.unit[rows])
 
     def during(self, start: float, stop: float) -> "FollowUp":
@@ -106,9 +107,19 @@ class Pairs:
         """A row may be drawn many times."""
         return Clustered("row", self.source.unit[self.rows])
 
-    @cached_property
-    def probe(self) -> Probe:
-        return Probe.of(self.inputs.contexts, self.event, np.arange(len(self.rows)), self.sampling)
+    def probe(self, contexts: Covariates) -> Probe:
+        return Probe.of(contexts, self.event, np.arange(len(self.rows)), self.sampling)
+
+    def drifts(self, log_risk: FloatArray) -> bool:
+        """Schoenfeld's test: whether the two of a pair differ in one way early, and another late."""
+        if (size := len(self.rows) // 2) < _FEWEST_TO_DRIFT:
+            return False
+        columns = np.column_stack([self.inputs.x[:, 1:], log_risk[self.rows]])
+        ranks = np.argsort(np.argsort(self.time[:size])) - size / 2
+        parts = ranks[:, None] * (columns[:size] - columns[size:])
+        parts /= np.abs(parts).max(axis=0).clip(1e-300)
+        bar = -special.ndtri(_DRIFT_LEVEL / 2 / parts.shape[1])
+        return bool((np.abs(parts.sum(axis=0)) > bar * np.linalg.norm(parts, axis=0)).any())
 
     def missed_terms(self, number: int) -> tuple[AddedTerm, ...]:
         """What tells the two of a pair apart: terms that can be read, or else a network."""
@@ -117,9 +128,11 @@ class Pairs:
         bare = Regressors(self.inputs.x[:, :1], self.inputs.names[:1], self.inputs.contexts)
         sample = ModelRows(np.arange(size), None, self.sampling)
         terms = fit_choices(bare, self.event.happened.astype(int), 2, sample).form.terms
-        if terms or self.probe.suspicion <= 0:
+        # Several steps along the axes are a poor copy of something that lies across them.
+        if terms and not is_patchwork(terms):
             return terms
-        return (self.probe.learn(f"network[{number}]"),)
+        probe = self.probe(self.inputs.contexts)
+        return (probe.learn(f"network[{number}]"),) if probe.suspicion > 0 else terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,14 +238,13 @@ class CensoringModel:
     hazards: tuple[Hazard, ...]
 
     @classmethod
-    def fit(cls, seen: FollowUp, periods: int, rng: np.random.Generator) -> Self:
-        """The periods hold equally many censorings."""
-        lost = seen.time[seen.censored]
-        cuts = (
-            np.quantile(lost, np.arange(1, periods) / periods, method="higher") if len(lost) else ()
-        )
-        edges = np.unique([0, *cuts, np.inf]).tolist()
-        return cls(tuple(Hazard.fit(seen, *period, rng) for period in pairwise(edges)))
+    def fit(cls, seen: FollowUp, rng: np.random.Generator) -> Self:
+        whole = Hazard.fit(seen, 0, np.inf, rng)
+        if not whole.pairs(seen, rng).drifts(np.log(whole.risk(seen))):
+            return cls((whole,))
+        levels = np.arange(1, _PERIODS) / _PERIODS
+        edges = [0, *np.quantile(seen.time[seen.censored], levels, method="higher"), np.inf]
+        return cls(tuple(Hazard.fit(seen, *each, rng) for each in pairwise(np.unique(edges))))
 
     @property
     def approximate(self) -> bool:
@@ -251,7 +263,7 @@ class CensoringModel:
             total[own] += risk * baseline.before(time[own])
         return np.exp(-total)
 
-    def falling(self, seen: FollowUp, chance: float) -> FloatArray:
+    def falling(self, seen: FollowUp, chance: FloatArray) -> FloatArray:
         """The time at which each row's G falls below this chance, or infinity."""
         left, found = np.full(len(seen.time), -np.log(chance)), np.full(len(seen.time), np.inf)
         for own, baseline, risk in (part for each in self.hazards for part in each.parts(seen)):

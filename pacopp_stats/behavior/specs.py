@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from pacopp_stats.data.limits import MAX_STAGES
 from pacopp_stats.errors import BehaviorError
 from pacopp_stats.policies import Discrete, Logged, Policy, as_policy
 from pacopp_stats.policies.discrete import checked_label
@@ -88,6 +89,8 @@ def as_behavior(given: object) -> object:
     """The `behavior` option, with its short forms written out."""
     if isinstance(given, Mapping | pd.DataFrame):
         return Discrete(given)
+    if isinstance(given, list | tuple) and 0 < len(given) <= MAX_STAGES:
+        return tuple(map(as_behavior, given))
     estimator = hasattr(given, "fit") and not isinstance(given, type)
     if given is None or isinstance(given, str | Policy | Strata | BestOf | Pooled) or estimator:
         return given

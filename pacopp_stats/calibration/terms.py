@@ -52,7 +52,8 @@ class Scored:
         """
         draws, scores, weights = rng.random(len(ratios)), self.scores, self.weights
         if ratios.uncapped is not None and ratios.markup is not None:
-            draws *= (1 + ratios.most_markup) / (1 + ratios.markup).clip(1e-100)
+            most = 1 + ratios.most_markup + ratios.most_added / min(supremum, weights.bound)
+            draws *= most / (1 + ratios.markup).clip(1e-100)
         if math.isfinite(supremum):
             kept = accepted(draws, ratios.weight, supremum)
         else:

@@ -13,6 +13,8 @@ MAX_CHANCES = 250_000_000
 MAX_CELLS = 2_000_000_000
 # Variables in one interaction. The work of choosing its contrasts doubles with each.
 MAX_ORDER = 8
+# Each stage's models read all that came before, so the work grows as the square of their number.
+MAX_STAGES = 20
 # Up to this many distinct values, a column could well be a list of labels.
 FEW_VALUES = 20
 

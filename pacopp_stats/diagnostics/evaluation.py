@@ -30,6 +30,7 @@ from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy, StatusQuo
 from pacopp_stats.policies.base import LoggerActions
 from pacopp_stats.policies.distributions import Actions
+from pacopp_stats.policies.regimes import Regime
 from pacopp_stats.policies.values import columns_read
 from pacopp_stats.prediction.domain import meets
 from pacopp_stats.prediction.predictor import covers, widths
@@ -155,8 +156,9 @@ def _units(options: Options, rows: Rows) -> Sampling:
 
 
 def _off_policy(fit: Fit, frame: pd.DataFrame) -> _Outcomes:
-    log, policy = fit.log, fit.weighting.policy
-    if any(whole.tabled for whole in (policy, *stated_policies(log.options.behavior))):
+    log, policy = fit.log, fit.weighting.asked
+    stated = (each for given in log.request.behaviors for each in stated_policies(given))
+    if any(whole.tabled for whole in (policy, *stated)):
         raise PolicyError(
             "a policy was given as a table for the old rows, so it says nothing of new ones. Put "
             "the probabilities in columns and name them, or give a function of the frame."
@@ -206,7 +208,9 @@ def _fresh_weighting(
         weighting, found = under(logger, policy)
         if not (found.refusal and logger.traits.refittable):
             return weighting, found
-    return under(new_logger(fresh), _Anchored(policy, logger) if policy.reads_logger else policy)
+    first = _Anchored(policy.bare, logger) if policy.bare.reads_logger else policy.bare
+    later = policy.policies[1:] if isinstance(policy, Regime) else ()
+    return under(new_logger(fresh), Regime((first, *later)) if later else first)
 
 
 def _coverage(

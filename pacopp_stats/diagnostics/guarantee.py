@@ -1,5 +1,6 @@
 """The promise and its assumptions, in plain words."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pacopp_stats.behavior.loggers import FITTED_MODEL
@@ -64,7 +65,9 @@ def guarantee(fit: Fit) -> Guarantee:
         *(each for account in accounts for each in account.provisos),
         f"{log.split.sampling.words.independent} are independent and resemble {these}",
     )
-    return Guarantee(kind, promise(fit), assumptions, " ".join(caveats))
+    return Guarantee(
+        kind, promise(fit), tuple(dict.fromkeys(assumptions)), " ".join(dict.fromkeys(caveats))
+    )
 
 
 def promise(fit: Fit, *, named: bool = True) -> str:
@@ -81,3 +84,8 @@ def promise(fit: Fit, *, named: bool = True) -> str:
     share = percent(1 - options.epsilon)
     claim = f"{share} of {cases} {options.side.covered}: {scope}{words.scope}."
     return options.method.promise(claim, options.delta) + whom * named
+
+
+def most_assuming(fits: Iterable[Fit]) -> Fit:
+    """The fit that speaks for several on one log. The status quo assumes nothing of the actions."""
+    return max(fits, key=lambda fit: sum(bool(each.assumptions) for each in fit.accounts))

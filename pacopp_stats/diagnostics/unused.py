@@ -31,7 +31,11 @@ def check_unused(fit: Fit) -> Iterator[Verdict]:
     log, source = fit.log, fit.log.rows.source
     if indexes := [name for name in source.index.names if name and name not in source.columns]:
         source = source.reset_index(indexes)
-    names = [name for name in source.columns if name not in log.request.roles][:_MOST_COLUMNS]
+    used = {
+        name for each in (log, *(step.log for step in log.steps)) for name in each.request.roles
+    }
+    used |= set(log.request.hidden)
+    names = [name for name in source.columns if name not in used][:_MOST_COLUMNS]
     if not names:
         return
     chosen = np.append(log.split.training, fit.weighting.lent)

@@ -40,9 +40,11 @@ class AsLogged(Factor):
     """The action under the status quo, which is 1 in every row."""
 
     def account(self, fit: "Fit") -> Account:
-        return Account(
-            sentence="The target is the policy that produced the log, so no model of it was needed."
+        what = f"for {fit.log.rows.action.name} " * bool(fit.log.steps)
+        sentence = (
+            f"The target {what}is the policy that produced the log, so no model of it was needed."
         )
+        return Account(sentence=sentence, verdicts=fit.weighting.verdicts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,9 @@
 """The factor for censored times: 1 / G where the time was seen, and 0 where it was not.
 
 It reads the outcome, so it has no excess and is not capped. The test counts each miss at it
-instead, and needs its bound. Where a case's G falls below 1 / that bound before the horizon, its
-follow-up is taken to stop: a row still at risk then is covered only by limits that hold every later
-time too. That costs a floor nothing unless it lies later still.
+instead, and needs a bound on what that adds to a row's weight. Where a row would pass the bound
+before the horizon, its follow-up is taken to stop. If it is still at risk then, only limits that
+hold every later time cover it. That costs a floor nothing unless it lies later still.
 """
 
 from collections.abc import Iterator
@@ -36,31 +36,25 @@ from pacopp_stats.weights.ratios import Ratios
 if TYPE_CHECKING:
     from pacopp_stats.pipeline.records import Fit
 
-# The bound is one for so many followers, within this range. A threshold needs about 30 for each.
-_FOLLOWERS_PER_WEIGHT, _BOUNDS = 80, (1.25, 20.0)
+# The bound, as a share of the units and of their root. The first leaves room for a threshold in a
+# small log, and the second keeps its price below that of the noise in a large one.
+_OF_UNITS, _OF_ROOT = 1 / 100, 1 / 3
 # A horizon to which under this share of cases would be followed is beyond the study.
 _NEAR_ZERO = 0.05
 # No log has rows enough with a smaller G to average over.
 _UNREACHED = 0.02
-_PERIODS = (1, 4)  # Slopes may differ by period, if one set of them leaves a clear misfit.
 _HALF = Categorical.constant(np.array([0.5, 0.5]))
 
 
 def fit_censoring(log: PreparedLog) -> Factor | None:
     if (horizon := log.reader.horizon) is None:
         return None
-    followers = log.split.sampling.count(len(log.rows)) * log.stands_for / len(log.split.grouping)
-    followers /= min(len(log.rows.labels) or 1, MAX_ACTIONS) if log.request.weighed else 1
-    allowed = float(np.clip(followers / _FOLLOWERS_PER_WEIGHT, *_BOUNDS))
+    units = log.split.sampling.count(len(log.rows)) * log.stands_for / len(log.split.grouping)
+    most = min(_OF_UNITS * units, _OF_ROOT * units**0.5)
     seen = FollowUp.of(log.rows, log.features.inputs(log.rows), log.split.sampling)
     fitted, rng = _modelled(log), log.options.rng("censoring")
-    for periods in _PERIODS:
-        model = CensoringModel.fit(seen.take(fitted), periods, rng)
-        most = 1 / max(model.chance(seen, horizon).min(), 1 / allowed)
-        factor = Censoring(model, log.features, horizon, most, allowed)
-        if not factor.misfit(log, np.ones(len(log.rows))).gap:
-            break
-    return factor
+    model = CensoringModel.fit(seen.take(fitted), rng)
+    return Censoring(model, log.features, horizon, most, ranged=not log.partitioned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,26 +64,28 @@ class Censoring(Factor):
     model: CensoringModel
     features: Features
     horizon: float
-    most: float  # the bound on the factor
-    allowed: float  # the most that it could have been, which no time has a say in
+    most: float  # that it may add to a weight
+    ranged: bool  # whether the rows at hand are all that there are, so that theirs is the bound
 
     def _seen(self, rows: Rows, sampling: Sampling = INDEPENDENT) -> FollowUp:
         return FollowUp.of(rows, self.features.inputs(rows), sampling)
 
-    def _factors(self, rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The factor, what it is where follow-up stops, and each time at which that happened."""
-        seen = self._seen(rows)
-        stop, blank = self.model.falling(seen, 1 / self.most), np.isnan(seen.time)
-        stopped = (seen.time >= stop) & (stop < self.horizon)
-        chances = [self.model.chance(seen, t) for t in (seen.time, np.minimum(seen.time, stop))]
-        whole, held = (np.where(blank, 1, 1 / each.clip(1e-12)) for each in chances)
-        held = np.minimum(held, self.most) * (stopped | ~seen.censored)
-        return whole * ~seen.censored, held, np.where(stopped, stop, np.nan)
+    def _least(self, weight: FloatArray | float) -> FloatArray:
+        """The G at which follow-up stops."""
+        return np.maximum(weight / (weight + self.most), _UNREACHED)
 
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
-        whole, held, stop = rows.once(self, lambda: self._factors(rows))
-        after = before.marked_up(held - 1, self.most - 1)
-        return allowed_for(replace(after, uncapped=whole, at_least=stop), self.model.approximate)
+        seen, least = rows.once(self, lambda: self._seen(rows)), self._least(before.weight)
+        stop, blank = self.model.falling(seen, least), np.isnan(seen.time)
+        stopped = (seen.time >= stop) & (stop < self.horizon)
+        chances = (self.model.chance(seen, t) for t in (seen.time, np.minimum(seen.time, stop)))
+        whole, held = (np.where(blank, 1, 1 / each.clip(1e-12)) for each in chances)
+        held, most = np.minimum(held, 1 / least) * (stopped | ~seen.censored), self.most
+        if self.ranged:
+            most = np.max(before.weight * (1 / np.maximum(self._followed(rows), least) - 1))
+        after = before.with_censoring(whole * ~seen.censored, held, float(most))
+        after = replace(after, at_least=np.where(stopped, stop, np.nan))
+        return allowed_for(after, self.model.approximate)
 
     def completed(self, log: PreparedLog, chosen: IntArray, reward: FloatArray) -> FloatArray:
         rows, rng = log.rows.take(chosen), log.options.rng("censored times")
@@ -101,7 +97,8 @@ class Censoring(Factor):
         times = completed_times(reward, seen.censored | (reward >= self.horizon), regress, rng)
         if "upper" in log.options.side.ends and seen.censored.any():
             # The limits must hold the horizon for those who outlast their follow-up.
-            stop = CensoringModel.fit(seen, 1, rng).falling(seen, 1 / self.allowed)
+            usual = min(len(rows.labels) or 1, MAX_ACTIONS) if log.request.weighed else 1
+            stop = CensoringModel.fit(seen, rng).falling(seen, self._least(usual))
             times = np.where(times >= stop, np.inf, times)
         return np.minimum(times, self.horizon)
 
@@ -110,22 +107,23 @@ class Censoring(Factor):
         spared[:, known] = self.model.spared(self._seen(rows).take(known), parts[:, known])
         return spared
 
-    def misfit(self, log: PreparedLog, weight: FloatArray) -> Misfit:
+    def _misfit(self, log: PreparedLog, weight: FloatArray) -> Misfit:
         """The worst period's. A gap is weight that the model misplaces among these rows."""
         rows = _modelled(log)
         seen, weight = self._seen(log.rows, log.split.sampling).take(rows), weight[rows]
         worst, rng = Misfit(0.0, False, ""), log.options.rng("censoring check")
         for pairs in (each.pairs(seen, rng) for each in self.model.hazards):
             chance = self.model.chance(seen.take(pairs.rows), pairs.time)
-            sizes = weight[pairs.rows] / chance.clip(1 / _BOUNDS[1])
+            sizes = weight[pairs.rows] / np.maximum(chance, self._least(weight[pairs.rows]))
             if not (scale := sizes.sum() / (weight.sum() * pairs.share or 1)):
                 continue
             event = Covariate("follow-up", 1 * pairs.event.happened, ("continued", "censored"))
             gaps = PolicyGaps.of(event, Categorical.constant(np.array([0.0, 1.0])), _HALF, 2)
+            contexts = (*pairs.inputs.contexts, Covariate(log.reader.reward_name, pairs.time))
             found = find_misfit(
-                (*pairs.inputs.contexts, Covariate(log.reader.reward_name, pairs.time)),
+                contexts,
                 PopulationGaps(gaps, sizes / sizes.mean()),
-                [pairs.probe.outlines(len(sizes))],
+                [pairs.probe(contexts).outlines(len(sizes))],
                 epsilon=log.options.epsilon / scale,
                 sampling=pairs.sampling,
             )
@@ -145,7 +143,7 @@ class Censoring(Factor):
                 f"only {percent(followed)} of cases would be followed to horizon="
                 f"{self.horizon:g}, so the log cannot say how many last that long. {_advice(log)}",
             )
-        if (misfit := self.misfit(log, weight)).failed:
+        if (misfit := self._misfit(log, weight)).failed:
             yield Refusal(
                 BehaviorError,
                 f"no model that was tried explains when {name} is censored: {misfit.where}. "
@@ -158,9 +156,10 @@ class Censoring(Factor):
         yield Verdict("Censoring", followed, found).unless(followed > 0.15, "note", remedy)
 
     def unseen(self, log: PreparedLog, weighting: Weighting) -> float:
-        _, held, stop = log.rows.once(self, lambda: self._factors(log.rows))
-        lost, weight = (self._followed(log.rows) < _UNREACHED) & (stop >= 0), _held(log, weighting)
-        return float(weight @ (held * lost) / (weight.sum() or 1))
+        ratios, weight = weighting.ratios, _held(log, weighting)
+        assert ratios.markup is not None and ratios.at_least is not None
+        lost = (self._followed(log.rows) < _UNREACHED) & (ratios.at_least >= 0)
+        return float(weight @ ((1 + ratios.markup) * lost) / (weight.sum() or 1))
 
     def account(self, fit: "Fit") -> Account:
         log, name = fit.log, fit.log.reader.reward_name
@@ -180,7 +179,7 @@ class Censoring(Factor):
             caveat=allowance_words(self.model.approximate, "censoring").strip(),
             sentence=f"Times were cut at {horizon}{chosen}, and those seen were weighted by the "
             f"inverse of their estimated chance of not being censored ({form}).",
-            scope=(("Horizon", f"{horizon}{chosen}. A limit there means at least {horizon}."),),
+            scope=(("Horizon", f"{horizon}{chosen}. A value there means at least {horizon}."),),
             models=(("Censoring", form),),
         )
 

@@ -148,6 +148,16 @@ class Weighting:
         """What each row's reward stands for."""
         return self.ratios.for_outcome(self.ratios.weight)
 
+    @property
+    def flexible(self) -> bool:
+        """Whether a model's chances on its own training rows are too good to use in a mean."""
+        return self.logger.traits.flexible or any(each.flexible for each in self.later)
+
+    @property
+    def later(self) -> list["Weighting"]:
+        """Those of the steps that follow the first action."""
+        return [each.weighting for each in self.chain if hasattr(each, "weighting")]
+
     def unseen(self, log: PreparedLog) -> float:
         return sum(factor.unseen(log, self) for factor in self.chain)
 
@@ -157,10 +167,11 @@ class Weighting:
         return max(self.caps, key=lambda cap: max(cap.value, cap.believed)).strays(self.ratios)
 
     def per_case(self, rows: Rows) -> Ratios:
-        """The weights as they would be if every case of the log counted equally."""
-        if self.ratios.population is None:
+        """The first stage's weights, as they would be if every case of the log counted equally."""
+        if self.ratios.population is None and not self.later:
             return self.ratios
-        return compose([each for each in self.chain if not each.picks_cases], rows)[1]
+        first = self.chain[: len(self.chain) - len(self.later)]
+        return compose([each for each in first if not each.picks_cases], rows)[1]
 
     def on(self, rows: Rows) -> "Weighting":
         """The same chain and caps, on other rows."""

@@ -35,7 +35,8 @@ def fit_recording(log: PreparedLog) -> Factor | None:
     """The factor that the `missing` option asks for, if there is any need of one."""
     if log.options.missing == "miss":
         return CountedAsMissed()
-    if log.options.missing == "reweight" and np.isnan(log.rows.reward).any():
+    staged = log.request.formula.decisions  # Each stage then models its own gaps.
+    if log.options.missing == "reweight" and not staged and np.isnan(log.rows.reward).any():
         return Reweighted(MissingnessModel.fit(log.rows, log.features, log.model_rows()))
     return None
 

@@ -11,11 +11,13 @@ import pandas as pd
 from pacopp_stats.data.frames import is_filler, require_columns
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.errors import FormulaError, listing
+from pacopp_stats.formula.stages import Decision, refuse_disorder
 from pacopp_stats.formula.survival import Survival, parse_survival
 from pacopp_stats.formula.syntax import DOT, QUOTED, expand, quote, resolve_names, split
 from pacopp_stats.formula.terms import Terms, bind
 
 _SHAPE = "Write 'reward ~ contexts | action', with 1 for no contexts."
+_STAGES = " For several decisions, write 'reward ~ x0 | a0 | x1 | a1'."
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,11 @@ class Formula:
     text: str
     outcomes: tuple[str, ...]
     survival: Survival | None = None  # if the reward is a censored time
+    decisions: tuple[Decision, ...] = ()  # all of them, if there are several
+
+    @property
+    def left(self) -> str:
+        return "".join(split(self.text, "~")[:-1])
 
     @property
     def reward_roles(self) -> dict[str, Role]:
@@ -41,6 +48,9 @@ def caller_scope(texts: Iterable[object], depth: int) -> dict[str, Any]:
 
     A `depth` of 1 is the caller of the function that calls this one.
     """
+    texts = [
+        each for text in texts for each in (text if isinstance(text, list | tuple) else [text])
+    ]
     code = " ".join(re.sub(QUOTED, " ", text) for text in texts if isinstance(text, str))
     names = re.findall(r"(?<![\w.])[^\W\d]\w*", code)
     try:
@@ -81,8 +91,16 @@ def parse_formula(
     *lefts, right = split(text, "~")
     left = "".join(lefts)
     right, *bars = split(right, "|")
-    if len(lefts) > 1 or len(bars) > 1 or not all([right, *bars]) or (needs_reward and not left):
-        raise FormulaError(f"the formula {text!r} lacks a part or has one too many. {_SHAPE}")
+    if (
+        len(lefts) > 1
+        or (bars and len(bars) % 2 == 0)
+        or not all([right, *bars])
+        or (needs_reward and not left)
+    ):
+        raise FormulaError(
+            f"the formula {text!r} lacks a part or has one too many. {_SHAPE}"
+            + _STAGES * (len(bars) > 1)
+        )
 
     reward, survival = None, None
     if needs_reward or left in frame.columns:
@@ -94,7 +112,8 @@ def parse_formula(
     if not bars and action is None:
         given = _terms(right, frame, scope, {*reserved, *left_columns})
         raise _no_action(left, right, given, likely_action)
-    action = _action(bars, action, frame, scope)
+    action = _action(bars[:1], action, frame, scope)
+    decisions = _decisions([right, *bars], frame, scope) if len(bars) > 1 else ()
     contexts = _terms(right, frame, scope, {*reserved, *left_columns, action})
 
     if action in contexts.roles:
@@ -103,7 +122,7 @@ def parse_formula(
             f"yet when a new case arrives. Write {_corrected(left, contexts, action)!r}."
         )
     if not needs_reward or reward is None:
-        return Formula(None, contexts, action, text, ())
+        return Formula(None, contexts, action, text, (), None, decisions)
     outcomes = tuple(
         name for name in dict.fromkeys(left_columns) if name not in (*contexts.roles, action)
     )
@@ -117,7 +136,9 @@ def parse_formula(
         name: contexts.roles.get(name, "action" if name == action else role)
         for name, role in reward.roles.items()
     }
-    return Formula(replace(reward, roles=roles), contexts, action, text, outcomes, survival)
+    return Formula(
+        replace(reward, roles=roles), contexts, action, text, outcomes, survival, decisions
+    )
 
 
 def parse_behavior(
@@ -173,6 +194,26 @@ def _reward(text: str, frame: pd.DataFrame, scope: Mapping[str, Any]) -> Terms:
         r"""([=!<>]=|[<>])\s*['"]|['"]\s*[=!<>]|\.(isin|between)\(\W*['"]\w""", code
     )
     return replace(terms, roles=dict.fromkeys(terms.columns, "context" if compared else "number"))
+
+
+def _decisions(
+    parts: list[str], frame: pd.DataFrame, scope: Mapping[str, Any]
+) -> tuple[Decision, ...]:
+    if any(DOT in _code(part, frame) for part in parts):
+        raise FormulaError(
+            "the dot cannot be used with several stages, since it does not say which columns were "
+            "known before which action. Name each stage's contexts."
+        )
+    decisions = tuple(
+        Decision(
+            f"`{text}`" if text in frame.columns and text != "1" else text,
+            _terms(text, frame, scope, ()).columns,
+            _action([action], None, frame, scope),
+        )
+        for text, action in zip(parts[::2], parts[1::2], strict=True)
+    )
+    refuse_disorder(decisions)
+    return decisions
 
 
 def _argument(text: str, frame: pd.DataFrame, scope: Mapping[str, Any]) -> Terms:

@@ -110,6 +110,7 @@ class Weigher:
         policy, logger, behavior = fit.weighting.policy, fit.weighting.logger, fit.options.behavior
         stated = stated_policies(behavior)
         table = {
+            "it has several stages": bool(fit.log.request.formula.decisions),
             "a policy was given as a table for the old rows": any(
                 each.tabled for each in (policy, *stated)
             ),

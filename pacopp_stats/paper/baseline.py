@@ -212,7 +212,7 @@ def copp(
     options = replace(options, method=_Copp())
     target, frame = as_policy(policy), as_frame(data)
     request = trace(formula, frame, [target], options, caller_scope([formula, behavior], depth=1))
-    if isinstance(options.behavior, Logged):
+    if isinstance(request.behavior, Logged):
         raise BehaviorError(
             f"{options.behavior!r} gives only the chance of the action taken, but COPP needs the "
             "chances of the others. Give the whole policy, as Discrete or Gaussian."

@@ -71,9 +71,9 @@ def fit_partitions(
     formula: str, data: Any, policy: Policy, options: Options, scope: Mapping[str, Any]
 ) -> PartitionedResult:
     example = as_frame(meta_nonempty(make_meta(data)))
-    refuse_on_dask(options, policy)
+    refuse_on_dask(options, policy, formula)
     request = trace(formula, example, [policy], options, scope)
-    parts = Parts.count(_columns_in_use(data, example, request))
+    options, parts = request.options, Parts.count(_columns_in_use(data, example, request))
     draw = Draw.plan(request, example, parts.size)
     sample, mark = draw_sample(parts, draw)
     again = partial(_prepare_sample, sample=sample, draw=draw, parts=parts)

@@ -23,6 +23,7 @@ from pacopp_stats.factors.recording import fit_recording
 from pacopp_stats.factors.transport import fit_transport
 from pacopp_stats.formula.matrices import Design
 from pacopp_stats.pipeline.modelling import new_logger
+from pacopp_stats.pipeline.stages import with_later_stages
 from pacopp_stats.policies.values import describe, in_order
 from pacopp_stats.sampling.groups import find_grouping
 from pacopp_stats.sampling.split import Split, draw_split, require_two_parts
@@ -165,4 +166,6 @@ def _in_order(mask: pd.Series | BoolArray, index: pd.Index) -> BoolArray:
 def with_logger(log: PreparedLog, logger: Logger) -> PreparedLog:
     """The log with this logger, and the later factors fitted to its rows."""
     log = replace(log, rows=logger.with_blanks_drawn(log.rows), logger=logger)
+    if log.request.formula.decisions:
+        log = with_later_stages(log, prepare)
     return replace(log, factors=tuple(filter(None, (fit(log) for fit in _LATER_FACTORS))))

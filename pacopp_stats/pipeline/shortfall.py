@@ -13,7 +13,7 @@ from pacopp_stats.errors import counted
 from pacopp_stats.pipeline.records import Calibration, ScoredGroup
 from pacopp_stats.policies.distributions import Categorical, Density
 from pacopp_stats.study.options import Options
-from pacopp_stats.weights.caps import Cap, candidate_caps, cap_weights
+from pacopp_stats.weights.caps import Cap, candidate_caps, cap_weights, with_most_excess
 from pacopp_stats.weights.ratios import Ratios
 
 _MOST_UNITS = 1e9
@@ -72,7 +72,7 @@ def units_estimated(everyone: Scored, ratios: Ratios, options: Options, delta: f
         if ratios.population is not None and (unit := ratios.population.mean()):
             ratios = ratios.among(np.full(len(ratios), 1 / unit))
         caps = candidate_caps(ratios, top=1e9)
-        caps += [Cap(10.0**power, most_excess=ratios.most_excess) for power in range(1, 7)]
+        caps += [with_most_excess(Cap(10.0**power), ratios) for power in range(1, 7)]
         estimates = [min(map(by_thinning, caps))]
         evidence = everyone.evidence(epsilon)
         shares = evidence.terms(math.inf) / evidence.bound

@@ -1,6 +1,7 @@
 """Which columns a call reads, and as what."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,9 +10,18 @@ from pacopp_stats.behavior.fitting import NamedTerms
 from pacopp_stats.behavior.specs import Pooled, Strata, stated_policies
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.data.labels import find_label
-from pacopp_stats.errors import BehaviorError, FormulaError, PacoppError, PolicyError
-from pacopp_stats.formula.parsing import parse_behavior, parse_formula
-from pacopp_stats.policies import Policy
+from pacopp_stats.errors import (
+    BehaviorError,
+    FormulaError,
+    PacoppError,
+    PolicyError,
+    counted,
+    listing,
+)
+from pacopp_stats.formula.parsing import Formula, parse_behavior, parse_formula
+from pacopp_stats.formula.stages import future_columns
+from pacopp_stats.policies import Logged, Policy
+from pacopp_stats.policies.regimes import at_stage, require_one_each
 from pacopp_stats.policies.values import columns_read
 from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.study.log import Request
@@ -35,9 +45,14 @@ def trace(
     scope: Mapping[str, Any],
     *,
     needs_reward: bool = True,
+    future: Mapping[str, str] | None = None,
 ) -> Request:
-    """Read the call against the frame's column names, and refuse what has no meaning."""
-    behavior = options.behavior
+    """Read the call against the frame's column names, and refuse what has no meaning.
+
+    `future` says what each column is that belongs to a later stage.
+    """
+    behaviors = options.behavior if isinstance(options.behavior, tuple) else (options.behavior,)
+    options = replace(options, behavior=(behavior := behaviors[0]))
     policies = (*(target.bare for target in targets), *stated_policies(behavior))
     chances = [policy.chance_column for policy in policies if policy.chance_column]
     strata = list(behavior.columns) if isinstance(behavior, Strata) else []
@@ -53,12 +68,14 @@ def trace(
         needs_reward=needs_reward,
         likely_action=lambda name: _could_be_action(frame[name], targets),
     )
+    behaviors = _one_each(formula, targets, behaviors)
+    refuse_for_formula(options, formula, targets)
     hidden = {formula.action: "the action"} | dict.fromkeys(formula.outcomes, "the reward")
+    hidden |= unknown_at(formula, targets, behaviors, 0) if future is None else future
     unknown = (*hidden, *chances)
     criterion, after = split_condition(options.population, frame, formula.action, unknown)
     for target in targets:
         refuse_combinations(options, target.bare, after)
-    refuse_for_formula(options, formula)
     named = [name for policy in policies for name in policy.columns(frame.columns)]
     _refuse_hidden(chances, hidden, "Logged", PolicyError)
     hidden |= dict.fromkeys(chances, "the chance of the action taken")
@@ -110,7 +127,46 @@ def trace(
         drivers,
         Domain(criterion),
         after,
+        behaviors,
     )
+
+
+def _one_each(
+    formula: Formula, targets: Sequence[Policy], behaviors: tuple[object, ...]
+) -> tuple[object, ...]:
+    """The behaviour of each stage, once every target is known to have a policy for each."""
+    actions = [each.action for each in formula.decisions] or [formula.action]
+    for target in targets:
+        require_one_each(target, actions)
+    if len(behaviors) not in (1, len(actions)):
+        raise BehaviorError(
+            f"behavior lists {len(behaviors)} values, and the formula has "
+            f"{counted(len(actions), 'action')} ({listing(actions)}). Give one for each, in order, "
+            "or one value for all."
+        )
+    behaviors *= len(actions) // len(behaviors)
+    columns = [each.chance_column for each in behaviors if isinstance(each, Logged)]
+    if len(set(columns)) < len(columns):
+        raise BehaviorError(
+            f"behavior gives one column ({listing(columns[:1])}) as the chance of several actions. "
+            "Give a list, with Logged(column) for each stage's own chance."
+        )
+    return behaviors
+
+
+def unknown_at(
+    formula: Formula, targets: Sequence[Policy], behaviors: Sequence[object], place: int
+) -> dict[str, str]:
+    """The columns of the stages after this one, and what each is."""
+    found = future_columns(formula.decisions, place)
+    for later in range(place + 1, len(formula.decisions)):
+        policies = (
+            *(at_stage(each, later) for each in targets),
+            *stated_policies(behaviors[later]),
+        )
+        chances = filter(None, (policy.chance_column for policy in policies))
+        found |= dict.fromkeys(chances, "the chance of a later action")
+    return found
 
 
 def _could_be_action(column: pd.Series, targets: Sequence[Policy]) -> bool:

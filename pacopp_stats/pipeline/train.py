@@ -49,12 +49,14 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
     epsilon, calibrating = options.epsilon, len(rows) / len(log.split.training) - 1
     worth = calibrating * effective_size(weight)
     tail = epsilon - _MARGIN_Z * math.sqrt(epsilon * (1 - epsilon) / max(worth, 1))
-    free = options.learner.thrifty and not options.quantiles and tail > epsilon / 2
-    if free and (end := _sealed_end(band, y)):
-        lower, upper = given.levels
-        given = replace(given, levels=(lower, 1 - tail) if end == "lower" else (tail, upper))
-        band = options.learner.fit(given)
-    return Scorer(band, finish, given.levels)
+    end, levels = "" if options.quantiles else _sealed_end(band, y), given.levels
+    if end == "upper" and y.max() == log.reader.horizon:
+        levels = epsilon, None  # The horizon bounds it, so the threshold need move only the other.
+    elif end and options.learner.thrifty and tail > epsilon / 2:
+        levels = (levels[0], 1 - tail) if end == "lower" else (tail, levels[1])
+    if levels != given.levels:
+        band = options.learner.fit(replace(given, levels=levels))
+    return Scorer(band, finish, levels)
 
 
 def _sealed_end(band: Band, y: FloatArray) -> str:

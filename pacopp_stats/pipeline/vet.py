@@ -20,6 +20,7 @@ from pacopp_stats.common.findings import Caution, Finding
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import counted
 from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.factors.stages import decisions
 from pacopp_stats.pipeline.drift import check_drift
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.study.log import PreparedLog
@@ -28,27 +29,30 @@ from pacopp_stats.study.population import Supported
 
 def vet_target(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
     """All the checks that come before the band is trained."""
-    yield from check_memory(log, weighting.policy)
+    for own, weights in decisions(log, weighting):
+        yield from check_memory(own, weights.policy)
     yield from vet_weights(log, weighting)
-    yield from check_pooling(log, weighting.logger)
-    yield from check_habits(log, weighting.policy, weighting.logger)
+    for own, weights in decisions(log, weighting):
+        yield from check_pooling(own, weights.logger)
+        yield from check_habits(own, weights.policy, weights.logger)
 
 
 def vet_weights(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
     """Those of them that read no reward."""
-    domain = log.request.domain
-    # Among fewer cases, a rule may rightly never take one of its branches.
-    for policy in (
-        () if domain.narrows else (weighting.asked, *stated_policies(log.options.behavior))
-    ):
-        yield from policy.findings(log.rows)
-    yield from check_tilt(log, weighting.policy)
-    yield from check_untried(log, weighting.plain)
+    stages = list(decisions(log, weighting))
+    for own, weights in stages:
+        policies = (weights.asked, *stated_policies(own.options.behavior))
+        # Among fewer cases, a rule may rightly never take one of its branches.
+        for policy in () if log.request.domain.narrows else policies:
+            yield from policy.findings(own.rows)
+        yield from check_tilt(own, weights.policy)
+        yield from check_untried(own, weights.plain)
     yield from log.options.method.check(
         weighting.ratios, weighting.supremum, lambda: unbounded(log, weighting.plain)
     )
     yield from vet_chain(log, weighting)
-    yield from check_low_mean(log, weighting.plain, everywhere=False)
+    for own, weights in stages:
+        yield from check_low_mean(own, weights.plain, everywhere=False)
 
 
 def vet_chain(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:

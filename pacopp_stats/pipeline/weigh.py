@@ -10,9 +10,11 @@ from pacopp_stats.calibration.methods import Method
 from pacopp_stats.common.arrays import IntArray
 from pacopp_stats.factors.action import ActionFactor, AsLogged
 from pacopp_stats.factors.chain import Weighting, compose
+from pacopp_stats.factors.stages import LaterStep
 from pacopp_stats.pipeline.lending import lent_rows
 from pacopp_stats.pipeline.staking import staked
 from pacopp_stats.policies import Policy, StatusQuo
+from pacopp_stats.policies.regimes import at_stage
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.weights.caps import Cap, choose_cap
 from pacopp_stats.weights.ratios import Ratios
@@ -29,7 +31,7 @@ def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weig
     action = (
         AsLogged() if as_logged else ActionFactor(policy, logger, rough=log.request.domain.rough)
     )
-    chain = (action, *log.factors)
+    chain = (action, *log.factors, *_later_steps(log, asked))
     plain, ratios = compose(chain, log.rows)
     supremum = method.supremum(ratios)
     choosers = (partial(each, log.options.epsilon) for each in cap_choosers(log, ratios))
@@ -37,6 +39,13 @@ def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weig
     return Weighting(
         asked, logger, chain, plain, ratios, caps, supremum, lent_rows(log, ratios, caps)
     )
+
+
+def _later_steps(log: PreparedLog, asked: Policy) -> Iterator[LaterStep]:
+    for step in log.steps:
+        policy = StatusQuo() if step.stage is None else at_stage(asked, step.stage)
+        if step.stage is None or policy != StatusQuo():
+            yield LaterStep(step, weigh(step.log, policy))
 
 
 def choose_caps(log: PreparedLog, ratios: Ratios, epsilon: float | None = None) -> tuple[Cap, ...]:

@@ -9,12 +9,14 @@ import pandas as pd
 
 from pacopp_stats.common.arrays import BoolArray
 from pacopp_stats.common.findings import Finding, Refusal
+from pacopp_stats.data.limits import MAX_STAGES
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.catalogues import mix
 from pacopp_stats.policies.discrete import Always, Discrete, Rule, Uniform
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Either, Normal
+from pacopp_stats.policies.regimes import Regime
 from pacopp_stats.policies.values import Value, check_value, describe, numbers, require, truths
 
 
@@ -22,6 +24,9 @@ def as_policy(given: object) -> Policy:
     """A label means `Always`, a dict or frame `Discrete`, and a function or classifier `Rule`."""
     if isinstance(given, Policy):
         return given
+    if isinstance(given, list | tuple) and 0 < len(given) <= MAX_STAGES:
+        parts = tuple(map(as_policy, given))
+        return Regime(parts) if len(parts) > 1 else parts[0]
     if hasattr(given, "loggers"):
         raise PolicyError("Pooled says how a log was made, and is no target. Give it as behavior=.")
     if isinstance(given, type):

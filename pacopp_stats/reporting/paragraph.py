@@ -33,7 +33,8 @@ def methods_paragraph(fit: Fit, compared: Mapping[Hashable, Fit] | None = None) 
 def _aim(fit: Fit, compared: Mapping[Hashable, Fit] | None) -> Iterator[str]:
     side, limit = fit.options.side, fit.options.learner.limit(fit.options.side)
     limits = f"prediction {limit}s" if side.two_sided else f"{side.name} prediction limits"
-    action = fit.log.rows.action.name
+    actions = [each.action for each in fit.log.request.formula.decisions]
+    action = listing(actions or [fit.log.rows.action.name], most=20, quote=False)
     targets = f"a target policy for {action} ({fit.weighting.asked})"
     if compared:
         targets = f"each of these policies for {action} ({listing(compared, most=30)})"

@@ -16,11 +16,13 @@ import numpy as np
 
 from pacopp_stats.behavior.specs import BestOf, Pooled, Strata
 from pacopp_stats.common.arguments import as_list
+from pacopp_stats.diagnostics.guarantee import most_assuming
 from pacopp_stats.diagnostics.tables import typical_limits
 from pacopp_stats.diagnostics.verdicts import checks_table
 from pacopp_stats.errors import PacoppError, import_extra
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.policies import Learn, Learnt, Policy
+from pacopp_stats.policies.regimes import Regime
 from pacopp_stats.reporting import summary
 from pacopp_stats.reporting.paragraph import methods_paragraph
 from pacopp_stats.reporting.plots import plot
@@ -49,7 +51,7 @@ def comparison_report(
 ) -> str:
     """The page for a comparison, which has these fits of the policies that it was given."""
     document, analyses = comparison.summary(), _summarized(include)
-    first = max(fits.values(), key=lambda each: bool(each.accounts[0].assumptions))
+    first = most_assuming(fits.values())
     policies = tuple((str(name), str(fit.weighting.asked)) for name, fit in fits.items())
     caption = "A band is where single cases fall in a typical context, not a confidence interval."
     body = [
@@ -117,6 +119,7 @@ def _body(fit: Fit, analyses: list[tuple[Any, Document]]) -> Iterator[str]:
         "Assumptions and checks",
         Fields("assumptions", tuple(summary.assumptions(fit))),
         *check_blocks(diagnostics.checks),
+        *summary.by_stage(fit.log, fit.weighting),
     )
     yield _figure(
         partial(plot, fit, "weights"),
@@ -188,6 +191,8 @@ def _figure(draw: Callable[..., object], caption: str) -> str:
 def call(fit: Fit, compared: Mapping[Hashable, Any] | None = None) -> str:
     """The call as Python, with a placeholder in angle brackets for a table or a function."""
     given, defaults = dict(_arguments(fit.options)), dict(_arguments(Options.check()))
+    if len({_source(each) for each in fit.log.request.behaviors}) > 1:
+        given["behavior"] = _source(list(fit.log.request.behaviors))
     defaults["learner"] = repr(fit.options.method.learner)
     arguments = [
         repr(fit.log.reader.formula.text),
@@ -239,6 +244,10 @@ def _source(value: object) -> str:
             return repr(value.item())
         case Learnt():
             return _source(value.source)
+        case Regime():
+            return _source(list(value.policies))
+        case list():
+            return f"[{', '.join(map(_source, value))}]"
         case Supported():
             return "Supported()"
         case Learn(how=None):

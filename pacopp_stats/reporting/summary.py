@@ -12,6 +12,7 @@ from pacopp_stats.common.arrays import FloatArray, thinned
 from pacopp_stats.common.rounding import number, percent
 from pacopp_stats.diagnostics.audience import audience_fields
 from pacopp_stats.diagnostics.guarantee import guarantee, promise
+from pacopp_stats.diagnostics.stages import stage_table
 from pacopp_stats.diagnostics.tables import (
     calibration_table,
     critical_values,
@@ -20,11 +21,12 @@ from pacopp_stats.diagnostics.tables import (
 )
 from pacopp_stats.diagnostics.verdicts import checks_table
 from pacopp_stats.errors import counted
+from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.pipeline.drift import Course
 from pacopp_stats.pipeline.records import Fit
-from pacopp_stats.policies.base import scenario
 from pacopp_stats.reporting.render.blocks import Block, Fields, Note, Table, visible
 from pacopp_stats.reporting.render.document import Document, Printable
+from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.totals import balance_table, weight_table
 
 _SHOWN_ACTIONS = 20
@@ -106,7 +108,7 @@ def detail_blocks(diagnostics: Diagnostics) -> Iterator[Block]:
 
 
 def title(fit: Fit) -> str:
-    clause = scenario(fit.weighting.policy, fit.log.rows.action.name)
+    clause = fit.log.scenario(fit.weighting.asked)
     return f"{fit.options.side.title} for {fit.log.reader.reward_name} {clause}"
 
 
@@ -145,6 +147,7 @@ def summarize(fit: Fit) -> Document:
         Fields("finding", (*finding(fit, typical), *assumptions(fit))),
         *check_blocks(checks_table(fit)),
         Fields("method", tuple(method(fit))),
+        *by_stage(fit.log, fit.weighting),
         *groups(fit, typical),
         *by_period(fit),
         *band(fit),
@@ -274,6 +277,13 @@ def groups(fit: Fit, typical: pd.DataFrame) -> Iterator[Block]:
     yield Note(
         f"{worth} {rule} exact binomial rule allows k misses in M rows; k = -1 means too few rows."
     )
+
+
+def by_stage(log: PreparedLog, weighting: Weighting) -> Iterator[Table]:
+    if log.request.formula.decisions:
+        table = stage_table(log, weighting).round({"effective_size": 0})
+        table.columns = ["Up to", "Rows", "With weight", "Worth", "Top weight"]
+        yield Table("stages", table, "Overlap by stage (Worth: as many rows of equal weight)")
 
 
 def by_period(fit: Fit) -> Iterator[Table]:

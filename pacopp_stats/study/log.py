@@ -14,8 +14,10 @@ from pacopp_stats.behavior.specs import stated_policies
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Selection, thinned
 from pacopp_stats.data.kinds import Role
 from pacopp_stats.data.rows import Rows
+from pacopp_stats.errors import listing
 from pacopp_stats.formula.parsing import Formula
 from pacopp_stats.policies import Learn, Learnt, Policy, StatusQuo
+from pacopp_stats.policies.base import scenario
 from pacopp_stats.prediction.domain import Domain
 from pacopp_stats.sampling.share import SharePlan
 from pacopp_stats.sampling.split import Split
@@ -44,6 +46,7 @@ class Request:
     drivers: tuple[str, ...]  # the columns that some policy or behaviour model depends on
     domain: Domain
     action_condition: str | None  # the part of the population's condition that reads the action
+    behaviors: tuple[object, ...]  # of each stage, as given
 
     @property
     def targets(self) -> tuple[Policy, ...]:
@@ -73,6 +76,8 @@ class Request:
         # With no contexts, a row that lacks its action is no more than an empty line.
         lone = set(self.roles) <= set(optional)
         lone = lone or self.action_condition is not None
+        if self.formula.decisions:  # Later stages read the first action.
+            return self.formula.outcomes
         return tuple(name for name in optional if not (lone and name == self.formula.action))
 
     @property
@@ -89,7 +94,11 @@ class Request:
             return SharePlan(options.calibration)
         # The training rows then have more to do than to fit the band.
         learns = any(isinstance(each, Learn | Learnt) for a in self.asked for each in a.walk())
-        if learns or hasattr(options.behavior, "fit") or not options.method.lends:
+        if (
+            learns
+            or any(hasattr(each, "fit") for each in self.behaviors)
+            or not options.method.lends
+        ):
             return SharePlan(0.5)
         # A dose, or a target that starts from the log, finds some weight in every row.
         picks = any(not (each.relative or each.continuous) for each in self.weighed)
@@ -97,6 +106,7 @@ class Request:
         dilution = ((actions or 1) if picks else 1) * (_MODEL_DILUTION if modelled else 1)
         if self.action_condition is not None or options.case_weights is not None:
             dilution *= 2
+        dilution *= 2 ** len(self.formula.decisions[1:4])
         thrifty, lent = options.learner.thrifty, bool(picks and actions and options.learner.borrows)
         return SharePlan(None, thrifty, lent, actions or 2, dilution, groups)
 
@@ -119,6 +129,7 @@ class PreparedLog:
     logger: Logger = UNNEEDED
     # The factors that follow the action in every target's weight.
     factors: "tuple[Factor, ...]" = ()
+    steps: "tuple[Passage, ...]" = ()  # that follow those, if there are several stages
     # Of a partitioned log, `rows` are a sample, and each of its calibration rows stands for many.
     partitioned: bool = False
     stands_for: float = 1.0
@@ -126,6 +137,13 @@ class PreparedLog:
     @property
     def options(self) -> Options:
         return self.request.options
+
+    def scenario(self, asked: Policy) -> str:
+        """The target as a clause that can end a title."""
+        actions = [each.action for each in self.request.formula.decisions]
+        if not actions or asked == StatusQuo():
+            return scenario(asked.bare, self.rows.action.name)
+        return scenario(asked, listing(actions, quote=False))
 
     @property
     def contexts(self) -> Covariates:
@@ -174,3 +192,16 @@ class PreparedLog:
         rows = self.split.positions(among)
         rows = rows[~np.isnan(self.rows.reward[rows])]
         return rows[thinned(len(rows), most)]
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """Something that must happen after the first action: a later one, or that a person stays.
+
+    It has a log of its own, whose contexts are all that came before it.
+    """
+
+    log: PreparedLog
+    rows: IntArray  # where that log's rows are among the first stage's
+    stage: int | None = None  # whose action it is; None for staying
+    undecided: str = ""  # in words, where that action was not due

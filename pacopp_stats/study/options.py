@@ -16,6 +16,7 @@ from pacopp_stats.common.arguments import as_seed, column_name, one_of
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.errors import BehaviorError, PacoppError, PolicyError, checked_share
 from pacopp_stats.formula.parsing import Formula
+from pacopp_stats.formula.syntax import split
 from pacopp_stats.learners.choice import SIDES, Learner, Side, resolve_learner
 from pacopp_stats.policies import Learn, Learnt, Logged, Policy, Tilt
 from pacopp_stats.policies.values import Value
@@ -277,19 +278,28 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
             raise error(message)
 
 
-def refuse_for_formula(options: Options, formula: Formula) -> None:
-    """Refuse, by name, what a censored time cannot be combined with."""
-    censored = formula.survival is not None
-    table = {
-        f"Surv does not work with method={options.method.name!r}, which has no weights for "
-        "censoring": censored and not options.method.narrows,
-        "Surv does not work with time=, since the later rows, which would calibrate, are followed "
-        "the least": censored and options.time,
-        "Surv does not work with learner='density', since a time cut at a horizon has no "
-        "density": censored and not options.learner.has_quantiles,
+def refuse_for_formula(options: Options, formula: Formula, targets: Sequence[Policy]) -> None:
+    """Refuse, by name, what a censored time or several stages cannot be combined with."""
+    learnt = any(isinstance(part, Learn | Learnt) for each in targets for part in each.walk())
+    method = f"method={options.method.name!r}"
+    with_surv = {
+        f"{method}, which has no weights for censoring": not options.method.narrows,
+        "time=, since the later rows, which would calibrate, are followed the least": options.time,
+        "learner='density', since a cut time has no density": not options.learner.has_quantiles,
     }
-    for reason in (reason for reason, refused in table.items() if refused):
-        raise PacoppError(f"{reason}. Leave that option out.")
+    with_stages = {
+        "Surv, since nothing says at which stage a time ended": formula.survival,
+        f"{method}, which weighs one action": not options.method.narrows,
+        "time=, since people's stages overlap in time": options.time,
+        "Learn, which finds a rule for one action": learnt,
+        "missing='drop', since who leaves may depend on their actions": options.missing == "drop",
+    }
+    for subject, table in (
+        ("Surv does", with_surv if formula.survival else {}),
+        ("several stages do", with_stages if formula.decisions else {}),
+    ):
+        for reason in (reason for reason, refused in table.items() if refused):
+            raise PacoppError(f"{subject} not work with {reason}. Do without one of the two.")
 
 
 def refuse_cluster_among(
@@ -303,10 +313,14 @@ def refuse_cluster_among(
         )
 
 
-def refuse_on_dask(options: Options, asked: Policy) -> None:
+def refuse_on_dask(options: Options, asked: Policy, formula: object) -> None:
     """Refuse, by name, what needs every row on one machine."""
     table = {
         "cluster": (options.cluster is not None, "a cluster may span partitions"),
+        "a formula with several stages": (
+            isinstance(formula, str) and len(split(formula, "|")) > 3,
+            "no sample shows who left, or had no decision",
+        ),
         "time": (options.time is not None, "no sample shows where the later rows begin"),
         "weights": (options.weights is not None, "no sample can bound them"),
         "population, unless it is Supported(),": (

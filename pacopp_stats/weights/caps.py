@@ -9,6 +9,7 @@ import numpy as np
 from pacopp_stats.common.arrays import BoolArray, FloatArray
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.weights.ratios import Ratios
+from pacopp_stats.weights.stages import in_turn, whole_excess
 
 _PRICED_UNITS = 2_000
 # A weight is believed up to twice the third largest in training, so that one or two stray values
@@ -49,9 +50,8 @@ class Cap:
         limit = np.inf if ratios.trusted is None else _STRAY * max(self.value, self.believed, 1)
         return ratios.weight > limit * np.maximum(ratios.sizes, 1)
 
-    def credit(self, ratios: Ratios) -> FloatArray:
+    def credit(self, ratios: Ratios, capped: FloatArray) -> FloatArray:
         """Any credit up to the weight is valid. It falls again for weights beyond belief."""
-        capped = np.minimum(ratios.weight, self.value)
         if ratios.trusted is None or self.believed <= self.value:
             return capped
         falling = self.believed**2 / np.maximum(ratios.trusted, self.believed)
@@ -80,12 +80,16 @@ def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
     results = []
     for cap in caps:
         excess = np.zeros(len(ratios)) if cap.complete else next(excesses)
+        capped, later, correction = in_turn(ratios, cap.value, complete=cap.complete)
+        excess += later
         np.minimum(excess, cap.most_excess, out=excess)
-        excess += ratios.correction(cap.value)
-        capped = np.minimum(ratios.weight, cap.value)
+        excess += correction
         surcharge = None if ratios.markup is None else ratios.markup * capped
-        most = ratios.most_markup * cap.value
-        credit, uncapped = cap.credit(ratios), 1.0 if ratios.uncapped is None else ratios.uncapped
+        most = ratios.most_markup * cap.value + ratios.most_added
+        credit, uncapped = (
+            cap.credit(ratios, capped),
+            1.0 if ratios.uncapped is None else ratios.uncapped,
+        )
         results.append(
             Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped, cap.stake)
         )
@@ -99,7 +103,12 @@ def candidate_caps(ratios: Ratios, top: float) -> list[Cap]:
     if ratios.ceiling is not None:
         caps.insert(0, Cap(ratios.ceiling, complete=True))
     caps += [] if ratios.trusted is None else [Cap(0.0)]
-    return [replace(cap, most_excess=ratios.most_excess) for cap in caps]
+    return [with_most_excess(cap, ratios) for cap in caps]
+
+
+def with_most_excess(cap: Cap, ratios: Ratios) -> Cap:
+    """Each later step could lose all that reached it."""
+    return replace(cap, most_excess=ratios.most_excess + len(ratios.later) * cap.value)
 
 
 def representative(ratios: Ratios, sampling: Sampling) -> tuple[Ratios, Sampling, FloatArray]:
@@ -176,7 +185,9 @@ def _cheapest(training: Ratios, sampling: Sampling, size: int, epsilon: float, h
     # Weights of 0 or b, as in a trial, keep the exact binomial rule.
     binomial = sampling.single_rows and np.isin(training.weight, (0, training.ceiling or 0)).all()
     if not len(training) or (
-        binomial and training.ceiling and not np.any(training.correction(training.ceiling))
+        binomial
+        and training.ceiling
+        and not np.any(in_turn(training, training.ceiling, complete=True).correction)
     ):
         return caps[0]
     return caps[int(_prices(caps, training, sampling, size, epsilon).argmin())]
@@ -186,7 +197,7 @@ def _held(caps: list[Cap], rows: Ratios, top: float) -> list[Cap]:
     """The caps with the largest excess in these rows' contexts, and one that leaves none."""
     if (supremum := rows.exact_supremum() or np.inf) <= top:
         caps = [*caps, Cap(max(supremum, 1))]
-    largest = rows.excess([cap.value for cap in caps]).max(axis=1).tolist()
+    largest = whole_excess(rows, [cap.value for cap in caps]).max(axis=1).tolist()
     return [replace(cap, most_excess=most) for cap, most in zip(caps, largest, strict=True)]
 
 

@@ -1,5 +1,6 @@
 """A target against a logger: each row's weight, the target's mass above a cap, and the supremum."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -15,7 +16,7 @@ from pacopp_stats.policies.mixtures import Point
 # Far beyond any useful weight, and small enough to square and sum.
 _LOG_LARGEST = 230.0
 # No log is large enough to calibrate on such a bound, and claiming it would hide a lack of overlap.
-_USELESS_BOUND = 1e7
+USELESS_BOUND = 1e7
 _BY_ROW = (
     "beyond",
     "agreement",
@@ -25,6 +26,7 @@ _BY_ROW = (
     "unreached",
     "members",
     "at_least",
+    "lead",
 )
 
 
@@ -56,9 +58,11 @@ class Ratios:
     estimated: bool = False
     # Whether the chances were read from a column, in which any one value may be corrupt.
     recorded: bool = False
-    # A miss counts for 1 + `markup` times its weight, and the markup has this bound.
+    # A miss counts for 1 + `markup` times its weight. That adds at most `most_markup` times the
+    # weight, plus `most_added`.
     markup: FloatArray | None = None
     most_markup: float = 0.0
+    most_added: float = 0.0
     # The product of the factors that read the outcome, whose excess is unknown.
     uncapped: FloatArray | None = None
     # Where it is not NaN, the test knows only that the reward lies from here to the range's top.
@@ -70,6 +74,10 @@ class Ratios:
     unreached: FloatArray | None = None
     # How much of the population each row itself is. Given its context, the mean of that is u.
     members: FloatArray | None = None
+    # With several stages, the two laws are the first action's, and its weight is the `lead`. Each
+    # later step has ratios of its own, which count in the rows that are marked.
+    lead: FloatArray | None = None
+    later: tuple[tuple["Ratios", BoolArray], ...] = ()
 
     @classmethod
     def unweighted(cls, size: int) -> "Ratios":
@@ -108,6 +116,7 @@ class Ratios:
             self.bounded(float(population.max(initial=0)) or 1),
             weight=self.weight * sizes,
             trusted=None if self.trusted is None else self.trusted * sizes,
+            lead=None if self.lead is None else self.lead * sizes,
             population=population,
             unreached=None if self.unreached is None else self.unreached * sizes,
             members=members if self.members is None else self.members * members,
@@ -124,10 +133,16 @@ class Ratios:
 
     def marked_up(self, markup: FloatArray, most: float) -> "Ratios":
         """With each miss counted 1 + `markup` times more. No credit above the cap is then safe."""
+        added = (1 + most) * self.most_added
         if self.markup is not None:
             markup = (1 + self.markup) * (1 + markup) - 1
             most = (1 + self.most_markup) * (1 + most) - 1
-        return replace(self, trusted=None, markup=markup, most_markup=most)
+        return replace(self, trusted=None, markup=markup, most_markup=most, most_added=added)
+
+    def with_censoring(self, factor: FloatArray, held: FloatArray, most: float) -> "Ratios":
+        """With a factor that reads the outcome. As `held` for the test, it adds up to `most`."""
+        added = (1 + self.most_markup) * most
+        return replace(self.marked_up(held - 1, 0), uncapped=factor, most_added=added)
 
     def take(self, rows: Selection) -> "Ratios":
         def some(values: Array | None) -> Any:
@@ -140,6 +155,7 @@ class Ratios:
             trusted=weight if self.trusted is self.weight else some(self.trusted),
             target=self.target and self.target.take(rows),
             logger=self.logger.take(rows),
+            later=tuple((step.take(rows), active[rows]) for step, active in self.later),
             **{name: some(vars(self)[name]) for name in _BY_ROW},
         )
 
@@ -147,11 +163,11 @@ class Ratios:
         """The target's mass above each cap, as caps by rows, if `logger` is right."""
         limits = np.array(caps, dtype=float)[:, None]
         if self.population is None:
-            return self._excess(np.broadcast_to(limits, (len(caps), len(self))))
-        excess = self.population * self._excess(limits / np.maximum(self.population, 1e-100))
+            return self.excess_above(np.broadcast_to(limits, (len(caps), len(self))))
+        excess = self.population * self.excess_above(limits / np.maximum(self.population, 1e-100))
         return excess if self.unreached is None else excess + self.unreached
 
-    def _excess(self, caps: FloatArray) -> FloatArray:
+    def excess_above(self, caps: FloatArray) -> FloatArray:
         """For a target of mass 1, where each row has caps of its own."""
         excess = np.ones(caps.shape)
         if self.target is None:
@@ -177,7 +193,7 @@ class Ratios:
         excess[excess < 1e-12] = 0
         return np.minimum(excess, 1, out=excess)
 
-    def correction(self, cap: float) -> FloatArray | float:
+    def correction(self, cap: FloatArray | float) -> FloatArray | float:
         """What makes up, on average, for any error in a guessed logger's excess.
 
         For any fixed b(s, a) >= 0, b(s, A) / p averages at most the sum of b over the actions.
@@ -194,6 +210,10 @@ class Ratios:
     def exact_supremum(self) -> float | None:
         """The largest weight that any action could have in these contexts, if in closed form."""
         target, logger = self.target, self.logger
+        if self.lead is not None:
+            first = replace(self, weight=self.lead, lead=None, later=())
+            each = (step.exact_supremum() for step in (first, *(step for step, _ in self.later)))
+            return math.prod(max(most or np.inf, 1) for most in each)
         if self.untried:
             return np.inf
         if self.opaque:
@@ -277,4 +297,4 @@ def policy_ceiling(target: Actions | None, logger: Density) -> float | None:
         bound = _gaussian_supremum(target, logger) if fixed else np.inf
     else:
         return None
-    return float(bound) if bound < _USELESS_BOUND else None
+    return float(bound) if bound < USELESS_BOUND else None
