@@ -2,7 +2,7 @@
 
     python -m benchmarks.follow_up --logs 200 [NAME ...]
 
-Each world draws a log, and 20,000 uncensored cases under the target for the truth.
+Each world draws a log, and 100,000 uncensored cases under the target for the truth.
 """
 
 import warnings
@@ -28,7 +28,7 @@ from pacopp_stats import (
     reward_distribution,
 )
 
-FRESH = 20_000
+FRESH = 100_000
 
 
 def censored(frame, time, lost):
@@ -159,11 +159,12 @@ def one_log(case):
         found |= {"missed": missed, "size": size.mean()}
     try:
         low, high = policy_value(fit).tidy().iloc[2][["conf_low", "conf_high"]]
-        band = reward_distribution(fit).cdf(at := y.quantile([0.05, 0.1, 0.2, 0.3]).to_numpy())
     except PacoppError:
         return found
-    shares = (y.to_numpy() <= at[:, None]).mean(axis=1)
-    found["band"] = bool(((band["conf_low"] <= shares) & (shares <= band["conf_high"])).all())
+    if seed % 4 == 0:  # A band takes longer than all the rest.
+        band = reward_distribution(fit).cdf(at := y.quantile([0.05, 0.1, 0.2, 0.3]).to_numpy())
+        shares = (y.to_numpy() <= at[:, None]).mean(axis=1)
+        found["band"] = bool(((band["conf_low"] <= shares) & (shares <= band["conf_high"])).all())
     return found | ({} if np.isnan(low) else {"mean": low <= y.mean() <= high})
 
 

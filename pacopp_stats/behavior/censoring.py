@@ -11,7 +11,6 @@ same general learner and the same check apply.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -44,8 +43,8 @@ _CONTEXTS_LEVEL = 0.01  # of the test by which the given terms enter
 # These bound the time: a Cox fit's rows times its squared columns, its rows, and the repairs.
 _COX_WORK, _COX_ROWS, _MOST_REPAIRS = 4e6, 20_000, 3
 _MOST_PAIRS = 10_000
-# Where slopes clearly change with time, each of so many periods gets its own.
-_PERIODS, _DRIFT_LEVEL, _FEWEST_TO_DRIFT = 4, 0.002, 120
+# A period in which slopes clearly change is halved, if it has so many censorings.
+_MOST_HALVINGS, _DRIFT_LEVEL, _FEWEST_TO_DRIFT = 4, 0.01, 80
 _MOST_LOG_RISK = 30.0  # Far beyond any hazard ratio that matters, and safe to sum.
 
 
@@ -111,11 +110,12 @@ class Pairs:
         return Probe.of(contexts, self.event, np.arange(len(self.rows)), self.sampling)
 
     def drifts(self, log_risk: FloatArray) -> bool:
-        """Schoenfeld's test: whether the two of a pair differ in one way early, and another late."""
+        """Schoenfeld's test: whether the two of a pair differ one way early, and another late."""
         if (size := len(self.rows) // 2) < _FEWEST_TO_DRIFT:
             return False
         columns = np.column_stack([self.inputs.x[:, 1:], log_risk[self.rows]])
-        ranks = np.argsort(np.argsort(self.time[:size])) - size / 2
+        ordered = np.sort(time := self.time[:size])
+        ranks = ordered.searchsorted(time) + ordered.searchsorted(time, "right") - size
         parts = ranks[:, None] * (columns[:size] - columns[size:])
         parts /= np.abs(parts).max(axis=0).clip(1e-300)
         bar = -special.ndtri(_DRIFT_LEVEL / 2 / parts.shape[1])
@@ -239,12 +239,16 @@ class CensoringModel:
 
     @classmethod
     def fit(cls, seen: FollowUp, rng: np.random.Generator) -> Self:
-        whole = Hazard.fit(seen, 0, np.inf, rng)
-        if not whole.pairs(seen, rng).drifts(np.log(whole.risk(seen))):
-            return cls((whole,))
-        levels = np.arange(1, _PERIODS) / _PERIODS
-        edges = [0, *np.quantile(seen.time[seen.censored], levels, method="higher"), np.inf]
-        return cls(tuple(Hazard.fit(seen, *each, rng) for each in pairwise(np.unique(edges))))
+        def periods(start: float, stop: float, halvings: int) -> tuple[Hazard, ...]:
+            whole = Hazard.fit(seen, start, stop, rng)
+            pairs = whole.pairs(seen, rng)
+            if not (halvings and pairs.drifts(np.log(whole.risk(seen)))):
+                return (whole,)
+            later = pairs.time[pairs.time > pairs.time.min()]
+            middle = max(float(np.quantile(pairs.time, 0.5, method="higher")), later.min())
+            return periods(start, middle, halvings - 1) + periods(middle, stop, halvings - 1)
+
+        return cls(periods(0, np.inf, _MOST_HALVINGS))
 
     @property
     def approximate(self) -> bool:

@@ -8,7 +8,7 @@ hold every later time cover it. That costs a floor nothing unless it lies later 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -157,9 +157,9 @@ class Censoring(Factor):
 
     def unseen(self, log: PreparedLog, weighting: Weighting) -> float:
         ratios, weight = weighting.ratios, _held(log, weighting)
-        assert ratios.markup is not None and ratios.at_least is not None
-        lost = (self._followed(log.rows) < _UNREACHED) & (ratios.at_least >= 0)
-        return float(weight @ ((1 + ratios.markup) * lost) / (weight.sum() or 1))
+        held, stop = 1 + cast(FloatArray, ratios.markup), cast(FloatArray, ratios.at_least)
+        lost = (self._followed(log.rows) < _UNREACHED) & (stop >= 0)
+        return float(weight @ (held * lost) / (weight.sum() or 1))
 
     def account(self, fit: "Fit") -> Account:
         log, name = fit.log, fit.log.reader.reward_name
