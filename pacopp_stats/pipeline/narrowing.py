@@ -38,8 +38,9 @@ Again: TypeAlias = Callable[[Request], PreparedLog]
 # Up to the first weight a case is never thin, and beyond the last it is in a hole.
 _CAPS = np.geomspace(1, 10_000, 41)
 _THIN = 10.0
-# The shares of that weight that are tried in turn. Fewer thin rows than these may be noise.
-_TIGHTNESS, _FEWEST_THIN = (1, 1, 0.6, 0.4), 30
+# The multiples of the best cut that are tried in turn. One above 1 is kept only if it is enough.
+_CUTS = (4, 2, 1, 1, 0.6, 0.4)
+_FEWEST_THIN = 30  # Fewer thin rows may be noise.
 # A fitted model's hole is left out from this share of epsilon, and so many missing followers.
 _FITTED_HOLE, _FEWEST_MISSING = 0.1, 7
 # Where that can only be foretold, a narrower log must have so many times the rows that it needs.
@@ -88,14 +89,15 @@ def _without_thin(
     again: Again,
     delta: float,
 ) -> tuple[PreparedLog, Weighting] | None:
-    """The log less its thin cases; or less ever more, until it could give finite limits."""
+    """The log less its thin cases; or less as few as it takes for finite limits."""
     wanted, thin = isinstance(log.options.population, Supported), needs.thin(1)
     slight = needs.share(thin) < log.options.epsilon / 2 or thin.mean() * needs.size < _FEWEST_THIN
     before = 0 if wanted or slight else _hopeless(log, weighting, delta)
-    for turn, tightness in enumerate(_TIGHTNESS[: 1 if wanted else None if before else 0]):
-        if not (domain := _left_out(log, weighting, needs, needs.thin(tightness), _THIN_MISSED)):
+    first = log
+    for cut in (1,) if wanted else _CUTS if before else ():
+        if not (domain := _left_out(log, weighting, needs, needs.thin(cut), _THIN_MISSED)):
             continue
-        if domain.share < LEAST_SHARE and turn:
+        if domain.share < LEAST_SHARE and (cut < 1 or log is not first):
             break
         if domain.share < LEAST_SHARE:
             raise OverlapError(
@@ -105,13 +107,14 @@ def _without_thin(
             )
         if not (found := _within(log, weighting.asked, domain, again)):
             break
-        log, weighting = found
         # Too few rows are no reason to speak for fewer cases.
-        if wanted or _hopeless(log, weighting, delta, _SPARE) < before:
-            return log, weighting
-        if (left := find(log, weighting)) is None:
-            break
-        needs = left
+        if wanted or _hopeless(*found, delta, _SPARE) < before:
+            return found
+        if cut <= 1:
+            log, weighting = found
+            if (left := find(log, weighting)) is None:
+                break
+            needs = left
     return None
 
 
@@ -165,13 +168,13 @@ class _Needs:
     def share(self, marked: BoolArray) -> float:
         return float(self.mass @ marked / (self.mass.sum() or 1))
 
-    def thin(self, tightness: float) -> BoolArray:
-        """The cases without which the rest are worth most."""
+    def thin(self, cut: float) -> BoolArray:
+        """The cases without which the rest are worth most, or beyond a multiple of that cut."""
         order = np.argsort(self.need)
         need, mass = self.need[order], self.mass[order]
         with np.errstate(invalid="ignore", divide="ignore"):
             worth = np.nan_to_num(mass.cumsum() ** 2 / (mass**2 * need).cumsum())
-        raised = self.need / tightness
+        raised = self.need / cut
         return (raised > need[worth.argmax()]) & (raised * self.boost > _THIN * (1 + 1e-9))
 
 

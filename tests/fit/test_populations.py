@@ -254,6 +254,19 @@ def test_too_few_rows_never_make_the_population_smaller(cohort, behavior):
         )
 
 
+@quiet
+@pytest.mark.parametrize("behavior", [None, KNOWN], ids=["fitted", "known"])
+def test_a_thin_place_is_kept_if_leaving_out_a_thinner_one_is_enough(behavior):
+    # A weight of 25 takes 25 * 29 = 725 calibration rows, and one of 1,000 takes 29,000.
+    rng = np.random.default_rng(0)
+    kind = rng.choice(3, 6000, p=[0.6, 0.25, 0.15])
+    chance = np.array([0.5, 0.04, 0.001])[kind]
+    log = {"kind": kind, "p": chance, "a": rng.binomial(1, chance), "y": rng.normal(kind)}
+    fit = ps.pacopp("y ~ C(kind) | a", log, 1, behavior=behavior)
+    assert fit.informative
+    assert fit.supports({"kind": [0, 1, 2]}).tolist() == [True, True, False]
+
+
 def test_under_a_tenth_of_cases_is_refused(cohort):
     cohort.loc[cohort["s"] < 1.6, ["a", "p"]] = 0
     with pytest.raises(ps.OverlapError, match=r"where s <= 1.[56]"):
