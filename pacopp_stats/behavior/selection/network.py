@@ -44,6 +44,7 @@ class Encoding:
     means: FloatArray
     sds: FloatArray
     kept: IntArray  # the lines that are given
+    bent: bool = True
 
     @classmethod
     def of(cls, contexts: Covariates) -> "Encoding":
@@ -59,8 +60,8 @@ class Encoding:
         lines = _lines(contexts, self.levels)[self.kept] - self.means[self.kept, None]
         scores = np.ones((len(lines) + 1, lines.shape[1]), np.float32)
         scores[:-1] = (lines / self.sds[self.kept, None]).clip(-1e6, 1e6)
-        # Nearly the identity within three standard units, and logarithmic beyond.
-        scores[:-1] = 3 * np.arcsinh(scores[:-1] / 3)
+        if self.bent:  # Nearly the identity within three standard units, and logarithmic beyond.
+            scores[:-1] = 3 * np.arcsinh(scores[:-1] / 3)
         return scores
 
     def apply(self, function: Callable[[Singles], Singles], contexts: Covariates) -> FloatArray:

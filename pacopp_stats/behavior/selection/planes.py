@@ -8,17 +8,19 @@ A network is judged on rows that it did not see, so it learns from half of the e
 hundred, that is too few to place a hole among ten contexts. The search for a wedge reads all the
 rows, and pays for that by a threshold instead. It can afford to, since a wedge has few parameters:
 it is the overlap of two half-spaces, and so may be a half-space, a slab, or the fat end of a curve.
+A thin slab needs a search of its own, in `slabs.py`.
 """
 
-import itertools
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.network import Encoding, balanced
+from pacopp_stats.behavior.selection.slabs import emptiest_slab, random_slopes
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Matrix
 
@@ -32,7 +34,7 @@ _SHARES = np.geomspace(0.02, 0.2, 10)  # of the rows, that a slab may hold
 # Inside a hole, the event is taken to be so many times rarer than the model says.
 HOLE_RARER = 20
 # So many wedges start. After each third of the steps, the worse half is dropped.
-_STARTS, _STEPS = 40, 39
+_STARTS, _STEPS = 32, 39
 _MOST_ROWS, _MOST_INPUTS = 5_000, 25  # which bound its time
 # The best of the wedges, by their rough gain, that are measured with the model refitted.
 _MEASURED = 3
@@ -40,6 +42,8 @@ _MEASURED = 3
 # right model, the mean gain was at most 3.9 for each input, less 2, and its sd 2 to 4.5; for a
 # half-space, it was 1.7 for each input.
 _CLEAR_GAIN, _WEDGE_GAIN, _HALF_SPACE_GAIN = 5.0, 4.4, 2.6
+# For a slab it was at most 3.7 for each input, plus 3, and its sd 1 to 5 up to ten inputs.
+_CLEAR_SLAB, _SLAB_GAIN = 10.0, 3.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +84,9 @@ def _sphering(z: Array) -> Array:
     return ((axes / np.sqrt(variances + 0.05)) @ axes.T).astype(z.dtype)
 
 
-def _random_slopes(z: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Signed squares of normal draws, so that each leans on a few contexts, as most rules do."""
-    draws = rng.normal(size=(*shape, len(z))).astype(z.dtype)
-    return draws * np.abs(draws)
-
-
 def _loudest_direction(z: Array, residuals: Array, rng: np.random.Generator) -> Array:
     """The direction along which the residuals' Fourier transform is largest."""
-    waves = _random_slopes(z, (_WAVES,), rng)
+    waves = random_slopes(z, (_WAVES,), rng)
     weighted = (z * residuals).T
     for step, number in enumerate(_WAVE_NUMBERS):
         some = slice(_CELLS // len(waves))
@@ -130,10 +128,20 @@ def find_wedge(
     if inputs > _MOST_INPUTS:
         return None
     rows, logit = balanced(happened, chance, _MOST_ROWS)
-    z, happened = encoding(take_covariates(contexts, rows)), happened[rows]
-    middle, worth = emptiness(happened, logit)
-    sphere = np.eye(len(z), dtype=z.dtype)
-    sphere[:-1, :-1] = _sphering(z[:-1])
+    contexts, happened = take_covariates(contexts, rows), happened[rows]
+    found = [
+        *_wedges_seen(encoding, contexts, happened, logit, name),
+        *_slab_seen(replace(encoding, bent=False), contexts, happened, logit, name),
+    ]
+    return max(found, key=lambda each: each[0], default=(0, None))[1]
+
+
+def _wedges_seen(
+    encoding: Encoding, contexts: Covariates, happened: BoolArray, logit: FloatArray, name: str
+) -> Iterator[tuple[float, Wedge]]:
+    """The half-spaces and wedges that are clear, each with the gain that it has to spare."""
+    z, (middle, worth) = encoding(contexts), emptiness(happened, logit)
+    sphere = _sphere(z)
     white, lack = sphere @ z, (middle - happened).astype(z.dtype)
     # A half-space has half of a wedge's parameters, so it needs less gain to be clear.
     for starts, per_input in (_half_spaces, _HALF_SPACE_GAIN), (_wedges, _WEDGE_GAIN):
@@ -142,16 +150,34 @@ def find_wedge(
         # Each is then widened or narrowed, to hold the deepest rows that gain most.
         order = np.argsort(-depths, axis=1)
         gains = worth[order].cumsum(axis=1)[:, :-1]
-        best, found = _CLEAR_GAIN + per_input * inputs, None
+        clear = _CLEAR_GAIN + per_input * (len(z) - 1)
         for each in np.argsort(-gains.max(axis=1))[:_MEASURED]:
             last = gains[each].argmax()
             edge = depths[each, order[each, last : last + 2]].mean()
-            if (gain := gain_of_hole(z, happened, logit, depths[each] > edge)) > best:
-                best, found = gain, Wedge(encoding, planes[:, each].copy(), name)
-                found.planes[:, -1] -= edge
-        if found:
-            break
-    return found
+            if (gain := gain_of_hole(z, happened, logit, depths[each] > edge)) > clear:
+                planes[:, each, -1] -= edge
+                yield gain - clear, Wedge(encoding, planes[:, each], name)
+
+
+def _slab_seen(
+    encoding: Encoding, contexts: Covariates, happened: BoolArray, logit: FloatArray, name: str
+) -> Iterator[tuple[float, Wedge]]:
+    """Likewise for a slab, which is too thin to be followed round a bend in the scores."""
+    z, (middle, worth) = encoding(contexts), emptiness(happened, logit)
+    sphere = _sphere(z)
+    white, clear = sphere @ z, _CLEAR_SLAB + _SLAB_GAIN * (len(z) - 1)
+    plane = emptiest_slab(white, (middle - happened).astype(z.dtype), worth)
+    if (gain := gain_of_hole(z, happened, logit, np.abs(plane @ white) < 1)) > clear:
+        sides = np.array([plane, -plane]) @ sphere
+        sides[:, -1] += 1
+        yield gain - clear, Wedge(encoding, sides, name)
+
+
+def _sphere(z: Array) -> Array:
+    """The sphering of all lines but the last, which is all ones."""
+    sphere = np.eye(len(z), dtype=z.dtype)
+    sphere[:-1, :-1] = _sphering(z[:-1])
+    return sphere
 
 
 def emptiness(happened: BoolArray, logit: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -191,16 +217,12 @@ def _half_spaces(z: Array, lack: Array) -> Array:
 
 
 def _wedges(z: Array, lack: Array) -> Array:
-    """Random wedges, and slabs and wedges along the directions in which the lack curves most."""
-    planes = _random_slopes(z, (2, _STARTS), np.random.default_rng(zlib.crc32(b"wedges")))
+    """Random wedges, and two along the directions in which the lack curves most."""
+    planes = random_slopes(z, (2, _STARTS), np.random.default_rng(zlib.crc32(b"wedges")))
     planes /= np.linalg.norm(planes[..., :-1], axis=-1, keepdims=True)
     planes[..., -1] = -0.3
     axes = np.linalg.eigh((z[:-1] * lack) @ z[:-1].T)[1].T
-    ridge, valley, slope = axes[0], axes[-1], z[:-1] @ lack
-    slabs = itertools.product((ridge, valley, slope / (np.linalg.norm(slope) or 1)), (-1, 0, 1))
-    for place, (normal, centre) in enumerate(slabs):
-        planes[0, place] = np.append(normal, 0.3 - 0.7 * centre)
-        planes[1, place] = np.append(-normal, 0.3 + 0.7 * centre)
+    ridge, valley = axes[0], axes[-1]
     saddle = np.array([valley + ridge, valley - ridge]) / np.sqrt(2)
     planes[:, -2, :-1], planes[:, -1, :-1] = saddle, -saddle
     return planes
@@ -209,15 +231,18 @@ def _wedges(z: Array, lack: Array) -> Array:
 def _climb(z: Array, lack: Array, planes: Array) -> Array:
     """Planes, or pairs, that hold a large lack, by gradient ascent on edges that grow sharper."""
     velocity = np.zeros_like(planes)
-    # A slab is lost at once under edges as blurred as those that let a random wedge roam.
-    facing = np.vecdot(planes[0, :, :-1], planes[-1, :, :-1])
-    least = np.where(facing < -0.99, 3.5, 1).astype(z.dtype)[:, None]
     for step in range(_STEPS):
         done = step / _STEPS
-        sides = (1 + np.tanh(np.maximum(6**done, least) * planes @ z)) / 2
+        # Twice the share of a row on the far side of each plane. In place, which halves the time.
+        sides = (6**done * planes).reshape(-1, len(z)) @ z
+        sides = np.tanh(sides, out=sides).reshape(*planes.shape[:2], -1)
+        sides += 1
         # A blurred edge takes in events that a sharp one will not, so at first they cost less.
-        held = sides.prod(axis=0) * np.where(lack < 0, (1 + 1.5 * done) * lack, lack)
-        gradient = (held * (1 - sides)) @ z.T
+        held = sides.prod(axis=0)
+        held *= np.where(lack < 0, (1 + 1.5 * done) * lack, lack)
+        np.subtract(2, sides, out=sides)
+        sides *= held
+        gradient = (sides.reshape(-1, len(lack)) @ z.T).reshape(planes.shape)
         normals = planes[..., :-1]
         gradient[..., :-1] -= normals * np.vecdot(gradient[..., :-1], normals)[..., None]
         gradient /= np.linalg.norm(gradient, axis=-1, keepdims=True) + 1e-9
@@ -226,5 +251,5 @@ def _climb(z: Array, lack: Array, planes: Array) -> Array:
         planes /= np.linalg.norm(planes[..., :-1], axis=-1, keepdims=True)
         if step in (_STEPS // 3, 2 * _STEPS // 3):
             kept = np.argsort(-held.sum(axis=1))[: len(held) // 2]
-            planes, velocity, least = planes[:, kept], velocity[:, kept], least[kept]
+            planes, velocity = planes[:, kept], velocity[:, kept]
     return planes
