@@ -210,6 +210,8 @@ def _action_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:
     if (
         weighting.logger.smooth
         and (never := untried_shares(log, weighting.plain)[rows] > epsilon).mean() >= epsilon
+        # A few rows scattered beside the model's own hole would only spoil its outline.
+        and (never & ~hole).sum() > hole.sum() / 4
     ):
         hole |= never  # A smooth model blurs it, but the fit would be refused for it.
     if ratios.opaque:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from pacopp_stats.behavior.estimation.basis import Form
+from pacopp_stats.behavior.estimation.basis import Form, inverse_root
 from pacopp_stats.behavior.estimation.inputs import Covariates, Regressors, take_covariates
 from pacopp_stats.behavior.estimation.multinomial import Multinomial
 from pacopp_stats.behavior.selection.rules import Box, binned
@@ -22,6 +22,7 @@ Parts: TypeAlias = tuple[Box | Cut, ...]
 _SIMPLER = 0.2
 # These bound the time, and keep the region short enough to read.
 _MOST_BOXES, _MOST_LEVELS, _MOST_TERMS, _MOST_CURVED = 3, 50, 200, 10
+_MOST_SLANTS = 25  # the terms that a slab may tilt along
 _FEWEST_MARKED = 5  # in any box but the first, or it may only be fitting single rows
 # A term is dropped from a score if it moves it by under this share of what the weightiest does.
 _SLIGHT = 0.06
@@ -81,6 +82,8 @@ def _candidates(
     for some in terms, [*terms, *curves]:
         if 0 < len(some) <= _MOST_TERMS and (cut := _cut(contexts, marked, some, missed)):
             yield (cut,), len(cut.terms) + 1
+        if some is terms and 1 < len(terms) <= _MOST_SLANTS:
+            yield (_slab(contexts, marked, terms, missed),), len(terms) + 1
 
 
 def _boxes(contexts: Covariates, marked: BoolArray) -> list[Box]:
@@ -103,7 +106,7 @@ def _cut(
     contexts: Covariates, marked: BoolArray, terms: list[Factors], missed: float
 ) -> Cut | None:
     """The score from a logistic regression on the terms that matter, cut where it loses least."""
-    centres = tuple(0.0 if each.levels else float(each.values.mean()) for each in contexts)
+    centres = _centres(contexts)
     lines = np.array([term_values(term, contexts, centres) for term in terms])
     sizes = np.abs(_slopes(lines, marked)) * lines.std(axis=1)
     kept = [place for place in np.argsort(-sizes) if sizes[place] > _SLIGHT * sizes.max()]
@@ -111,6 +114,33 @@ def _cut(
         return None
     slopes = tuple(_slopes(lines[kept], marked).tolist())
     cut = Cut(tuple(terms[place] for place in kept), slopes, centres, 0.0)
+    return _with_edge(cut, contexts, marked, missed)
+
+
+def _slab(contexts: Covariates, marked: BoolArray, terms: list[Factors], missed: float) -> Cut:
+    """The rows near the plane that the marked ones hug, by the square of their distance.
+
+    A thin slab needs every product, however slight, and a regression cannot place so many.
+    """
+    centres = _centres(contexts)
+    lines = np.array([term_values(term, contexts, centres) for term in terms])
+    spread = np.cov(lines)
+    white = inverse_root(spread, spread.diagonal())
+    axes = white @ np.linalg.eigh(white.T @ np.cov(lines[:, marked], bias=True) @ white)[1]
+    normal = axes[:, :1].sum(axis=1)  # There is none if no term varies.
+    middle, order = (normal @ lines[:, marked]).mean(), np.argsort(-(normal**2) * spread.diagonal())
+    slopes = {terms[i]: 2 * middle * normal[i] for i in order}
+    for i, j in combinations_with_replacement(order, 2):
+        slopes[terms[i] + terms[j]] = -normal[i] * normal[j] * (1 if i == j else 2)
+    cut = Cut(tuple(slopes), tuple(map(float, slopes.values())), centres, 0.0)
+    return _with_edge(cut, contexts, marked, missed)
+
+
+def _centres(contexts: Covariates) -> tuple[float, ...]:
+    return tuple(0.0 if each.levels else float(each.values.mean()) for each in contexts)
+
+
+def _with_edge(cut: Cut, contexts: Covariates, marked: BoolArray, missed: float) -> Cut:
     scores, codes = np.unique(cut.scores(contexts), return_inverse=True)
     last = np.bincount(codes, np.where(marked, missed, -1)).cumsum().argmin()
     return replace(cut, edge=float(scores[last : last + 2].mean()))

@@ -120,19 +120,17 @@ class Wedge(AddedTerm):
 
 
 def find_wedge(
-    contexts: Covariates, happened: BoolArray, chance: FloatArray, name: str
+    contexts: Covariates, happened: BoolArray, chance: FloatArray, name: str, *, slab: bool = False
 ) -> Wedge | None:
-    """The emptiest wedge, if it is emptier than a right model would leave any."""
+    """The emptiest wedge, or only `slab`, if it is emptier than a right model would leave any."""
     encoding = Encoding.of(contexts)
     inputs = len(encoding.kept)
     if inputs > _MOST_INPUTS:
         return None
     rows, logit = balanced(happened, chance, _MOST_ROWS)
     contexts, happened = take_covariates(contexts, rows), happened[rows]
-    found = [
-        *_wedges_seen(encoding, contexts, happened, logit, name),
-        *_slab_seen(replace(encoding, bent=False), contexts, happened, logit, name),
-    ]
+    found = [*_slab_seen(replace(encoding, bent=False), contexts, happened, logit, name)]
+    found += () if slab else _wedges_seen(encoding, contexts, happened, logit, name)
     return max(found, key=lambda each: each[0], default=(0, None))[1]
 
 
@@ -186,18 +184,18 @@ def emptiness(happened: BoolArray, logit: FloatArray) -> tuple[FloatArray, Float
     The model's slopes have already bent towards any hole, so they are trusted by half.
     """
     middle = special.expit((logit + special.logit(happened.mean())) / 2)
-    emptied = _log_likelihoods(happened, middle / HOLE_RARER)
-    return middle, emptied - _log_likelihoods(happened, middle)
+    emptied = log_likelihoods(happened, middle / HOLE_RARER)
+    return middle, emptied - log_likelihoods(happened, middle)
 
 
 def gain_of_hole(z: Array, happened: BoolArray, logit: FloatArray, inside: BoolArray) -> float:
     """The log likelihood that the model would gain from this hole, once refitted around it."""
-    emptied = _log_likelihoods(happened, emptiness(happened, logit)[0] / HOLE_RARER) @ inside
+    emptied = log_likelihoods(happened, emptiness(happened, logit)[0] / HOLE_RARER) @ inside
     after = _refitted(z[:, ~inside], happened[~inside], logit[~inside])
     return float(emptied + after - _refitted(z, happened, logit))
 
 
-def _log_likelihoods(happened: BoolArray, chance: FloatArray) -> FloatArray:
+def log_likelihoods(happened: BoolArray, chance: FloatArray) -> FloatArray:
     return np.log(np.where(happened, chance, 1 - chance))
 
 
@@ -206,7 +204,7 @@ def _refitted(z: Array, happened: BoolArray, logit: FloatArray) -> float:
     x, chance = np.vstack((z, logit)), special.expit(logit)
     score, information = x @ (happened - chance), (x * (chance * (1 - chance))) @ x.T
     step = np.linalg.solve(information + np.eye(len(x)), score)
-    return float(_log_likelihoods(happened, chance).sum() + score @ step / 2)
+    return float(log_likelihoods(happened, chance).sum() + score @ step / 2)
 
 
 def _half_spaces(z: Array, lack: Array) -> Array:

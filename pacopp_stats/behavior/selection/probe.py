@@ -19,7 +19,7 @@ from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.corners import find_corner
 from pacopp_stats.behavior.selection.network import Dip, Encoding, fit_dip
 from pacopp_stats.behavior.selection.ovals import find_oval
-from pacopp_stats.behavior.selection.planes import Slab, find_slab, find_wedge
+from pacopp_stats.behavior.selection.planes import Slab, find_slab, find_wedge, log_likelihoods
 from pacopp_stats.behavior.selection.rules import Box
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common.arrays import (
@@ -63,6 +63,7 @@ _WEDGE_EVENTS = 3_000
 _DEEP = 0.55
 # A network displaces terms that can be read if they leave this much of what it found.
 _LEFT_Z = 2.0
+_TILT_GAIN = 2.5  # The log likelihood, for each context, by which a slab must beat such terms.
 _MOST_REPAIRS = 3  # Each costs a search. What is still wrong then is left to the check.
 
 
@@ -222,6 +223,16 @@ class Probe:
             return None
         return find_corner(*seen) or find_wedge(*seen, f"wedge[{number}]")
 
+    def slab(self) -> AddedTerm | None:
+        if not 0 < self._happened.sum() < _WEDGE_EVENTS:
+            return None
+        return find_wedge(self.contexts, self._happened, self.event.chance, "wedge[1]", slab=True)
+
+    @property
+    def likelihood(self) -> float:
+        """Its logarithm. The few events that a hole lets in cost much, but not without bound."""
+        return float(log_likelihoods(self.event.happened, self.event.chance.clip(0.01, 0.99)).sum())
+
     def learn(self, name: str) -> Dip:
         """The network fitted to all the rows, as a term.
 
@@ -263,9 +274,15 @@ def repaired(
     learned: tuple[AddedTerm, ...] = ()
     model = fit(learned)
     # Steps along the axes can take up most of a slanting hole, and leave the learner only slivers
-    # that it cannot find. So it first looks at the model without them.
-    worst = _suspicious(probes(fit(None))) if model.added else None
-    if worst and worst.outlasts(probes(model)):
+    # that it cannot find. So it first looks at the model without them. Where one slab explains
+    # everything, that is sharper than a network.
+    bare = probes(fit(None) if model.added else model)
+    worst = _suspicious(bare)
+    slabs = (each.slab() for each in bare if boxes and (worst or model.added))
+    slab = next(filter(None, slabs), None)
+    if slab and len((rival := fit((slab,))).added) == 1 and _better(probes(rival), probes(model)):
+        learned, model = (slab,), rival
+    elif worst and model.added and worst.outlasts(probes(model)):
         learned = (worst.learn("network[1]"),)
         model = fit(learned)
     while len(learned) < _MOST_REPAIRS:
@@ -277,6 +294,12 @@ def repaired(
             break
         model = fit(learned := (*learned, term))
     return model
+
+
+def _better(slab: Sequence[Probe], other: Sequence[Probe]) -> bool:
+    """Whether a slab leaves nothing amiss, and fits better than its free tilt alone would."""
+    gain = sum(each.likelihood for each in slab) - sum(each.likelihood for each in other)
+    return not _suspicious(slab) and gain > _TILT_GAIN * max(len(each.contexts) for each in slab)
 
 
 def _suspicious(probes: Sequence[Probe]) -> Probe | None:

@@ -1,7 +1,7 @@
 """Finding a thin slab, at any angle, in which an event all but never happens.
 
 A slab shows only to a search that starts within some twenty degrees of it, and among ten contexts
-few starts do. So hundreds start, thick and blurred, under a kernel that costs four operations a row.
+few starts do. So hundreds start, thick and blurred, under a kernel that is cheap to sum.
 Each step thins them and drops the worst.
 """
 
@@ -12,9 +12,10 @@ import numpy as np
 from pacopp_stats.common.arrays import Array, FloatArray
 
 # So many start for each pair of inputs, up to a limit, and so many are left after the steps.
-_STARTS_PER_PAIR, _MOST_STARTS, _LEFT, _STEPS = 10, 800, 8, 30
-# The kernel's reach in standard deviations, at the first step and the last.
-_WIDEST, _THINNEST = 1.0, 0.12
+_STARTS_PER_PAIR, _MOST_STARTS, _LEFT, _STEPS = 20, 700, 8, 30
+# The kernel's reach in standard deviations, at the first step and the last. Among few inputs some
+# start is near enough for a shorter reach, in which a thin slab is not drowned.
+_REACH_PER_INPUT, _WIDEST, _THINNEST = 0.1, 1.0, 0.12
 _SHARP_STEPS = 20  # under edges that fit each slab
 _CACHED_CELLS = 64_000
 
@@ -32,9 +33,9 @@ def emptiest_slab(z: Array, lack: Array, worth: FloatArray) -> Array:
     rng = np.random.default_rng(zlib.crc32(b"slabs"))
     planes = _unit(random_slopes(z, (count,), rng))
     planes[:, -1] = rng.uniform(-1, 1, count)
-    velocity = np.zeros_like(planes)
+    velocity, widest = np.zeros_like(planes), min(_REACH_PER_INPUT * len(z), _WIDEST)
     for done in np.linspace(0, 1, _STEPS).tolist():
-        reach = _WIDEST * (_THINNEST / _WIDEST) ** done
+        reach = widest * (_THINNEST / widest) ** done
         # A blurred slab takes in events that a sharp one will not, so at first they cost less.
         held, slope = _kernel_sums(planes / reach, z, np.where(lack < 0, (1 + done) * lack, lack))
         slope[:, :-1] -= planes[:, :-1] * np.vecdot(slope[:, :-1], planes[:, :-1])[:, None]
