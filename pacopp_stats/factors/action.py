@@ -10,6 +10,7 @@ import numpy as np
 
 from pacopp_stats.behavior.loggers import Known, LinearPredictor, Logger
 from pacopp_stats.checks.behavior import check_logger
+from pacopp_stats.checks.misfit import Misfit
 from pacopp_stats.checks.positivity import check_violation, locate_violation
 from pacopp_stats.checks.weights import (
     believed,
@@ -52,6 +53,7 @@ class ActionFactor(Factor):
     policy: Policy
     logger: Logger
     rough: bool = field(default=False, kw_only=True)  # see `Domain`
+    misfit: Misfit | None = field(default=None, kw_only=True)  # see `with_gap_counted`
 
     @property
     def approximate(self) -> bool:
@@ -77,6 +79,7 @@ class ActionFactor(Factor):
         ratios = Ratios(weight, trusted, target, usual, ceiling, beyond, offer and offer.agreement)
         recorded = offer is not None or column is not None
         ratios = replace(ratios, estimated=bool(logger.basis) and not recorded, recorded=recorded)
+        ratios = replace(ratios, misplaced=self.misfit.counted) if self.misfit else ratios
         return allowed_for(ratios, self.approximate)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
@@ -86,7 +89,7 @@ class ActionFactor(Factor):
         if self._assumes_overlap(log, plain):
             yield from check_low_mean(log, weighting.per_case(log.rows), everywhere=True)
         yield from check_logger(
-            log, self.policy, self.logger, plain, caps, weighting.ratios.population
+            log, self.policy, self.logger, plain, caps, weighting.ratios.population, self.misfit
         )
 
     def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from pacopp_stats.behavior.loggers import UNNEEDED
 from pacopp_stats.calibration.methods import Method
 from pacopp_stats.common.arrays import IntArray
 from pacopp_stats.factors.action import ActionFactor, AsLogged
+from pacopp_stats.factors.allowance import with_gap_counted
 from pacopp_stats.factors.chain import Weighting, compose
 from pacopp_stats.pipeline.lending import lent_rows
 from pacopp_stats.pipeline.staking import staked
@@ -34,9 +35,10 @@ def weigh(log: PreparedLog, asked: Policy, method: Method | None = None) -> Weig
     supremum = method.supremum(ratios)
     choosers = (partial(each, log.options.epsilon) for each in cap_choosers(log, ratios))
     caps = tuple(method.cap(supremum, choose) for choose in choosers)
-    return Weighting(
+    weighting = Weighting(
         asked, logger, chain, plain, ratios, caps, supremum, lent_rows(log, ratios, caps)
     )
+    return with_gap_counted(log, weighting, method)
 
 
 def choose_caps(log: PreparedLog, ratios: Ratios, epsilon: float | None = None) -> tuple[Cap, ...]:

@@ -86,6 +86,7 @@ def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
         surcharge = None if ratios.markup is None else ratios.markup * capped
         most = ratios.most_markup * cap.value
         credit, uncapped = cap.credit(ratios), 1.0 if ratios.uncapped is None else ratios.uncapped
+        credit *= 1 - ratios.misplaced
         results.append(
             Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped, cap.stake)
         )

@@ -59,6 +59,8 @@ class Ratios:
     unreached: FloatArray | None = None
     # How much of the population each row itself is. Given its context, the mean of that is u.
     members: FloatArray | None = None
+    # The share of the weight that the logger's model may have put on the wrong rows.
+    misplaced: float = 0.0
 
     @classmethod
     def unweighted(cls, size: int) -> "Ratios":
