@@ -74,6 +74,41 @@ def coarse(rng, policy, move):
     return world_of(rng, 8_000, logged, lambda f: move(rng, logged(f)), reward, policy)
 
 
+def pack_years(rng, policy, move, reward):
+    """Years of smoking, which follow the contexts, times packs a day, which heap on halves."""
+    packs, shares = np.array([0.25, 0.5, 0.75, 1, 1.5, 2]), rng.dirichlet([3, 10, 5, 22, 5, 5])
+    heaped_share = rng.uniform(0.4, 0.7)
+
+    def years(frame):
+        return np.round(3 + 50 * expit(frame["x"] - 0.3 * frame["z"]))
+
+    def logged(frame):
+        size = len(frame)
+        exact = np.ceil(rng.gamma(2, 8, size)) / 20  # in cigarettes
+        daily = np.where(rng.random(size) < heaped_share, rng.choice(packs, size, p=shares), exact)
+        return (years(frame) * daily).round(2)
+
+    def law(frame, dose):
+        return reward(frame["x"], dose, dose / years(frame))
+
+    return world_of(rng, 10_000, logged, lambda f: move(logged(f)), law, policy)
+
+
+CUTS = {
+    "less a tenth": (Shift(scale=0.9), lambda d: 0.9 * d),
+    "heavy less a fifth": (
+        Shift(scale=0.8, only=(20, None)),
+        lambda d: np.where(d < 20, d, 0.8 * d),
+    ),
+}
+# A mean and an sd. The last two do their harm just where a cut moves those who smoke one pack.
+HARMS = {
+    "smooth": lambda x, dose, packs: (x + dose / 15, 0.5 + dose / 30),
+    "bump": lambda x, dose, packs: (x, 1 + 3 * np.exp(-(((packs - 0.8) / 0.2) ** 2) / 2)),
+    "cliff": lambda x, dose, packs: (x, 1 + 3 * (packs < 0.99)),
+}
+
+
 def limited(rng, size, amount):
     """Doses stop at 1, and just past that the reward jumps."""
 
@@ -184,6 +219,11 @@ WORLDS = {
     "tens, Gaussian": partial(
         coarse, policy=Gaussian(35, 2), move=lambda rng, d: rng.normal(35, 2, len(d))
     ),
+    **{
+        f"pack-years, {cut}, {harm}": partial(pack_years, policy=policy, move=move, reward=reward)
+        for cut, (policy, move) in CUTS.items()
+        for harm, reward in HARMS.items()
+    },
     "hard limit, 3,000 rows": partial(limited, size=3_000, amount=0.03),
     "hard limit, 20,000 rows": partial(limited, size=20_000, amount=0.04),
     "1,000 items, Logged": partial(catalogue, behavior=Logged("p")),

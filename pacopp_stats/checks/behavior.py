@@ -56,13 +56,14 @@ def worst_misfit(
         )
 
     worst = among(seen)
-    if len(grouping) == 1 or worst.failed:
+    if len(grouping) == 1:
         return worst
     positions, parts = split.positions(seen), members(split.group[seen], len(grouping))
     for label, part in zip(grouping.labels, parts, strict=True):
         if len(part) >= _FEWEST_CHECKED and (misfit := among(positions[part])).failed:
             where = grouping.phrase("where {column} is {labels}, ", label)
-            return replace(misfit, where=where + misfit.where)
+            worst = worst if worst.failed else replace(misfit, where=where + misfit.where)
+            worst = replace(worst, most=max(worst.most, misfit.most))
     return worst
 
 
@@ -76,6 +77,24 @@ def _gaps(log: PreparedLog, plain: Ratios, usual: Actions, cap: float) -> Gaps:
     return ColumnGaps(plain.weight, weights.capped + weights.excess, guess, weighted.cap)
 
 
+def logger_misfit(
+    log: PreparedLog,
+    policy: Policy,
+    logger: Logger,
+    plain: Ratios,
+    caps: Sequence[Cap],
+    sizes: FloatArray | None,
+) -> Misfit:
+    """The largest gap between the log and its account of the actions."""
+    rows, split = log.rows, log.split
+    seen = np.flatnonzero(split.calibrating) if logger.traits.flexible else split.checked
+    wanted = wanted_events(logger, [policy], rows)
+    found = probes(logger, rows, log.contexts, wanted, split.positions(seen), split.sampling)
+    gaps = _gaps(log, plain, logger.actions(rows), max(cap.value for cap in caps))
+    gaps = gaps if sizes is None else PopulationGaps(gaps, log.by_row(sizes))
+    return worst_misfit(log, log.contexts, gaps, found, seen)
+
+
 def check_logger(
     log: PreparedLog,
     policy: Policy,
@@ -83,22 +102,22 @@ def check_logger(
     plain: Ratios,
     caps: Sequence[Cap],
     sizes: FloatArray | None,
+    measured: Misfit | None = None,
 ) -> Iterator[Finding]:
-    """Whether the log contradicts its account of the actions."""
-    rows, split = log.rows, log.split
+    """Whether the log contradicts its account of the actions, beyond what counts as missed."""
     if (lacking := never_taken(log, plain)) and locate_violation(log, plain).mass:
         yield from check_violation(log, locate_violation(log, plain))
         yield Caution(
             f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
         )
-    seen = np.flatnonzero(split.calibrating) if logger.traits.flexible else split.checked
-    wanted = wanted_events(logger, [policy], rows)
-    found = probes(logger, rows, log.contexts, wanted, split.positions(seen), split.sampling)
-    gaps = _gaps(log, plain, logger.actions(rows), max(cap.value for cap in caps))
-    gaps = gaps if sizes is None else PopulationGaps(gaps, log.by_row(sizes))
-    misfit = worst_misfit(log, log.contexts, gaps, found, seen)
+    misfit = measured or logger_misfit(log, policy, logger, plain, caps, sizes)
     if misfit.failed:
         yield from check_violation(log, locate_violation(log, plain))
+        if misfit.counted:
+            found = f"up to {percent(misfit.counted)} of the weight is misplaced"
+            remedy = f"That much counts as missed, which widens the limits: {misfit.where}."
+            yield Verdict("Behaviour", misfit.gap, found).unless(False, "note", remedy)
+            return
         yield Refusal(BehaviorError, _contradiction(log, policy, logger, misfit))
     words = "only a slight misfit" if misfit.gap else "no clear misfit"
     yield Verdict("Behaviour", misfit.gap, f"{words} in the regions checked")

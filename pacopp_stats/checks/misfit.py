@@ -33,6 +33,7 @@ _SCREENED_ROWS, _SHORT_LIST = 30_000, 8
 _NAMED_SHARE = 0.6
 # From so many rows, a range as thin as a twenty-fifth of a context can show a gap.
 _FINE_FROM = 3000
+_NO_GAP = 0.0, 0.0, ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,8 @@ class Misfit:
     gap: float
     failed: bool
     where: str
+    most: float = 0.0  # the largest clear gap, plus two standard errors
+    counted: float = 0.0  # what calibration counts as missed for it, in place of a refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +89,8 @@ def find_misfit(
         return Misfit(0.0, False, "")
     suspects = list(_along_contexts(contexts, weighted, epsilon))
     suspects += [suspect for each in outlines for suspect in _outlined(each, weighted)]
-    gap, where = _measure(contexts, weighted, suspects, sampling) if suspects else (0.0, "")
-    return Misfit(gap, gap > TOLERANCE * epsilon, where)
+    gap, most, where = _measure(contexts, weighted, suspects, sampling) if suspects else _NO_GAP
+    return Misfit(gap, gap > TOLERANCE * epsilon, where, most)
 
 
 def _beyond(weighted: Gaps, found: Matrix, variances: Matrix, z: float | FloatArray) -> Matrix:
@@ -128,8 +131,8 @@ def _outlined(outlines: Outlines, weighted: Gaps) -> Iterator[_Suspect]:
 
 def _measure(
     contexts: Covariates, weighted: Gaps, suspects: list[_Suspect], sampling: Sampling
-) -> tuple[float, str]:
-    """The largest clear gap among the suspects, measured on all their rows."""
+) -> tuple[float, float, str]:
+    """The least and the most that the suspects' largest clear gap may be, on all their rows."""
     sums = np.zeros((len(suspects), 3))
 
     def gaps_by_block() -> Iterator[Matrix]:
@@ -149,16 +152,17 @@ def _measure(
     z = np.array([each.z for each in suspects])
     clear = _beyond(weighted, found, spread, z) > 1e-9 * counts
     if not clear.any():
-        return 0.0, ""
-    gaps = np.where(clear, _beyond(weighted, found, spread, 2) / counts, 0)
+        return _NO_GAP
+    gaps, most = (np.where(clear, _beyond(weighted, found, spread, z) / counts, 0) for z in (2, -2))
     place = int(np.argmax(gaps * [_NAMED_SHARE if each.region is None else 1 for each in suspects]))
     worst = suspects[place]
     owed = due[place] / worst.among
     carried = owed + found[place] / worst.among
-    return float(gaps.max()), (
+    words = (
         f"{weighted.names[worst.group]} {_place(worst, contexts)} carry {abs(carried):.1%} of the "
         f"weight, where {abs(owed):.1%} was expected"
     )
+    return float(gaps.max()), float(most.max()), words
 
 
 def _place(suspect: _Suspect, contexts: Covariates) -> str:
