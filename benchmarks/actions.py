@@ -27,6 +27,7 @@ from pacopp_stats import (
     Rule,
     Shift,
     Uniform,
+    Where,
     pacopp,
     policy_value,
 )
@@ -46,7 +47,7 @@ def world_of(rng, size, logged, target, reward, policy, **options):
     return World(log, fresh.assign(mean=mean, sd=sd), policy, {}, options)
 
 
-def heaped(rng, policy, move, zeros=0.2, top=np.inf):
+def heaped(rng, policy, move, zeros=0.2, top=np.inf, stopped=None):
     """Doses near 40, of which 30% are rounded to tens, 30% to fives and the rest to units."""
 
     def logged(frame):
@@ -59,7 +60,12 @@ def heaped(rng, policy, move, zeros=0.2, top=np.inf):
     def reward(frame, dose):
         return frame["x"] + dose / 15, 0.5 + (dose / 45) ** 2
 
-    return world_of(rng, 5_000, logged, lambda f: move(rng, logged(f)), reward, policy)
+    def target(frame):
+        doses = move(rng, logged(frame))
+        return doses if stopped is None else np.where(frame.eval(stopped), 0, doses)
+
+    policy = policy if stopped is None else Where(stopped, 0, policy)
+    return world_of(rng, 5_000, logged, target, reward, policy)
 
 
 def coarse(rng, policy, move):
@@ -211,6 +217,9 @@ WORLDS = {
         policy=Shift(5, only=(1, 55)),
         move=lambda _, d: d + 5 * ((d > 0) & (d <= 55)),
         top=60,
+    ),
+    "heaped, 0 or Shift": partial(
+        heaped, policy=Shift(scale=1.2), move=lambda _, d: 1.2 * d, stopped="z > 0.5"
     ),
     "heaped, Gaussian": partial(
         heaped, policy=Gaussian(47, 6), move=lambda rng, d: rng.normal(47, 6, len(d))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -10,11 +11,12 @@ import pandas as pd
 from pacopp_stats.common.arrays import BoolArray
 from pacopp_stats.common.findings import Finding, Refusal
 from pacopp_stats.data.rows import Rows
-from pacopp_stats.errors import PolicyError
+from pacopp_stats.errors import PolicyError, listing
 from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.catalogues import mix
 from pacopp_stats.policies.discrete import Always, Discrete, Rule, Uniform
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Either, Normal
+from pacopp_stats.policies.mixtures import Stretch
 from pacopp_stats.policies.values import Value, check_value, describe, numbers, require, truths
 
 
@@ -51,10 +53,11 @@ class Where(Policy):
         check_value(self.condition, "Where's condition")
         object.__setattr__(self, "then", as_policy(self.then))
         object.__setattr__(self, "otherwise", as_policy(self.otherwise))
-        if {self.then.continuous, self.otherwise.continuous} == {True, False}:
+        labels = (p for p in self.walk() if p.continuous is False and not isinstance(p, Where))
+        if self.continuous and not all(_is_number(label) for label in labels):
             raise PolicyError(
-                f"Where mixes a label with a dose ({self}), and an exact dose has no density. "
-                "Use a narrow Gaussian in place of the label."
+                f"Where mixes a label with a dose ({self}). Beside a dose, give another dose, or "
+                "one number that many logged doses are exactly, such as 0."
             )
 
     def __str__(self) -> str:
@@ -62,7 +65,8 @@ class Where(Policy):
 
     @property
     def continuous(self) -> bool | None:
-        return self.otherwise.continuous if self.then.continuous is None else self.then.continuous
+        kinds = (part.continuous for part in self.parts())
+        return max((kind for kind in kinds if kind is not None), default=None)
 
     def parts(self) -> tuple[Policy, ...]:
         return self.then, self.otherwise
@@ -89,7 +93,7 @@ class Where(Policy):
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         holds = self.holds(rows)
-        one, other = (part.actions(rows, logger) for part in self.parts())
+        one, other = (_branch(part, rows, logger) for part in self.parts())
         if isinstance(one, Categorical) and isinstance(other, Categorical):
             return Categorical(
                 np.where(holds, one.chances, other.chances),
@@ -102,6 +106,27 @@ class Where(Policy):
         if isinstance(one, Normal) and isinstance(other, Normal):
             return Normal(np.where(holds, one.mean, other.mean), np.where(holds, one.sd, other.sd))
         return Either(holds, cast(Doses, one), cast(Doses, other))
+
+
+def _is_number(policy: Policy) -> bool:
+    return isinstance(policy, Always) and isinstance(policy.action, Real)
+
+
+def _branch(policy: Policy, rows: Rows, logger: LoggerActions) -> Actions:
+    """Among doses, only an atom of the log has a chance to weigh an exact one by."""
+    if rows.labels or not isinstance(policy, Always):
+        return policy.actions(rows, logger)
+    dose, heaps = cast(float, policy.action), rows.heaps
+    # A column of short floats holds an atom such as 0.1 only nearly.
+    if heaps and (same := np.isclose(heaps.atoms, dose, rtol=1e-6, atol=0)).any():
+        return Stretch(heaps.atoms[same][0], heaps.spike)
+    atoms = listing((f"{atom:g}" for atom in heaps.atoms), quote=False) if heaps else ""
+    raise PolicyError(
+        f"Where gives {rows.action.name!r} the exact dose {dose:g}, which has no density, so no "
+        "row would follow it. An exact dose must be an atom of a fitted behaviour model"
+        f"{f', which here has {atoms}' if atoms else ', and here there is none'}. Use a narrow "
+        "Gaussian in its place."
+    )
 
 
 @dataclass(frozen=True)

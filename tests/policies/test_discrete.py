@@ -117,7 +117,7 @@ def test_one_matches_however_it_is_written(trial, weights, logged, label):
         (lambda: Discrete({0: np.ones(3)}), "is a ndarray"),
         (lambda: Uniform([]), "no actions"),
         (lambda: Uniform("ab"), "no actions"),
-        (lambda: Where("s > 0", 1, Gaussian(0, 1)), "mixes a label with a dose"),
+        (lambda: Where("s > 0", "none", Gaussian(0, 1)), "mixes a label with a dose"),
         (lambda: EpsilonGreedy(Gaussian(0, 1), 0.1), "widen the Gaussian"),
         (lambda: Where("s > 0", StatusQuo, 1), r"Call it: StatusQuo\("),
     ],
