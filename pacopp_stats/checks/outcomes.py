@@ -51,6 +51,9 @@ class OutcomeRegression:
         check_chances(len(rows), count * reads_action)
         if not reads_action:
             action, count = np.zeros(len(rows), dtype=int), 1
+        elif rows.heaps is not None:
+            # Spreading adds noise to the doses, which would flatten the slope.
+            action = rows.heaps.recorded(action)
         origin, scale = (0.0, 1.0) if count else (action.mean(), action.std() or 1.0)
         powers = ((action - origin) / scale) ** np.arange(0.0 if count else 3.0)[:, None]
         parts = np.zeros((count or 3, len(rows)))

@@ -100,6 +100,10 @@ class Point:
         return Point(take_parameter(self.values, rows))
 
 
+class Recorded(Point):
+    """Each row's dose as it was written down, and not spread."""
+
+
 @dataclass(frozen=True, eq=False)
 class Move:
     """The doses recorded from `low` to `high` are multiplied by `scale`, and `amount` is added."""
@@ -116,6 +120,8 @@ class Move:
                 return Mixture(tuple(map(self, parts)), shares)
             case Stretch(start, width) if self.heaps:
                 return self._atom(float(start), float(width), self.heaps)
+            case Recorded(values):
+                return Point(replace(self, heaps=None)._doses(values))
             case Point(values):
                 return Point(self._doses(values))
         low, high = self.heaps.span(self.low, self.high) if self.heaps else (self.low, self.high)
