@@ -19,6 +19,7 @@ import numpy as np
 from scipy import special
 
 from pacopp_stats.analyses.cases import Cases, without_strays
+from pacopp_stats.analyses.rounded import unspread_target
 from pacopp_stats.behavior.loggers import STEP, LinearPredictor
 from pacopp_stats.checks.outcomes import OutcomeRegression
 from pacopp_stats.checks.positivity import locate_violation
@@ -102,8 +103,10 @@ def estimate_means(
         return Means(np.full(3, np.nan), np.zeros((3, units)), 0.0, why)
     ratio = float(mass @ reward / total)
 
+    unspread = unspread_target(fit)
+
     def predicted(ratios: Ratios) -> FloatArray:
-        target = ratios.target
+        target = unspread or ratios.target
         return model.taken if target is None or ratios.as_taken else model.under(target)
 
     def parts(ratios: Ratios) -> Matrix:
@@ -140,6 +143,9 @@ def estimate_means(
     scale = np.abs(reward - ratio).max() or 1
     sd = scale * math.sqrt(mass @ ((reward - ratio) / scale) ** 2 / total)
     slack = unseen * (2 * sd + np.array([abs(ratio), 0, 0]))
+    if log.rows.heaps is not None and not ratios.as_taken:
+        # Only the doubly robust estimate undoes the spreading, so it measures the others' bias.
+        slack += np.abs(estimates - estimates[2])
     thin = bool(doubt) and unseen * math.sqrt(worth) > _MOST_UNSEEN / 10
     return Means(estimates, errors, worth, doubt, slack, thin)
 
@@ -152,6 +158,8 @@ def _doubt(fit: Fit, worth: float, unseen: float) -> str:
         return f"the error of a scikit-learn behaviour model is unknown. {remedy}"
     if strays := int(weighting.strays.sum()):
         return f"the estimates leave out {counted(strays, 'row')} whose weight is beyond belief"
+    if misplaced := weighting.plain.misplaced:
+        return f"the behaviour model may misplace {percent(misplaced)} of the weight"
     if worth < _FEWEST_UNITS:
         words = log.split.sampling.words
         size, offer = counted(round(worth), words.unit), words.otherwise.removesuffix(".")
