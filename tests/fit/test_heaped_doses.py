@@ -8,6 +8,7 @@ from scipy import stats
 
 import pacopp_stats as ps
 from benchmarks.actions import WORLDS, outcome, world
+from benchmarks.populations import truth
 from pacopp_stats.behavior.estimation.warps import Warp, Warped
 from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.policies.distributions import Normal
@@ -137,3 +138,56 @@ def test_cigarettes_heaped_on_packs_get_limits(nhefs):
         "wt82_71 ~ age + sex + wt71 | smokeintensity", nhefs, ps.Shift(scale=0.8, only=(25, None))
     )
     assert fit.informative
+
+
+def test_an_exact_dose_that_is_an_atom_is_weighed_by_its_chance(weights):
+    drawn = world("heaped, 0 or Shift", 0)
+    log = drawn.log
+    found = pd.Series(weights(log, drawn.policy, None, "y ~ x + z | a"))
+    stopped, none = log["z"] > 0.5, log["a"] == 0
+    assert (found[stopped & ~none] == 0).all()
+    assert_allclose(found[~stopped & none], 1)
+    # A dose is 0 with the chance 0.4 / (1 + exp(x)).
+    chance = 0.4 / (1 + np.exp(log["x"]))
+    assert (found * chance)[stopped & none].median() == pytest.approx(1, abs=0.1)
+
+
+def test_atoms_can_be_nested_beside_a_dose(log):
+    policy = ps.Where("z > 1.5", ps.Where("x > 0.5", 60, 0), ps.Shift(scale=0.9))
+    assert ps.pacopp("y ~ x + z | a", log, policy).informative
+
+
+@pytest.mark.parametrize(
+    ("dose", "behavior", "message"),
+    [(40, None, "which here has 0 and 60"), (0, ps.Gaussian(35, 20), "here there is none")],
+)
+def test_an_exact_dose_that_is_no_atom_is_refused(log, dose, behavior, message):
+    with pytest.raises(ps.PolicyError, match=message):
+        ps.pacopp("y ~ x + z | a", log, ps.Where("z > 0", dose, ps.Shift(1)), behavior=behavior)
+
+
+def test_a_shift_far_smaller_than_the_rounding_has_its_true_effect():
+    # The mean reward rises by 1/8 for each unit of the recorded dose.
+    fit = ps.pacopp("y ~ x + z | a", world("tens, Shift by 10", 0).log, ps.Shift(1))
+    found = ps.policy_value(fit, reference=ps.StatusQuo()).tidy()
+    assert found["estimate"].iloc[2] == pytest.approx(1 / 8, rel=0.02)
+    assert ((found["conf_low"] < 1 / 8) & (found["conf_high"] > 1 / 8)).all()
+
+
+@pytest.fixture(scope="module")
+def smokers():
+    return world("pack-years, heavy less a fifth, cliff", 0)
+
+
+def test_a_modest_gap_in_a_searched_dose_model_counts_as_missed(smokers):
+    fit = ps.pacopp("y ~ x + z | a", smokers.log, smokers.policy)
+    assert "of the weight is misplaced" in str(fit.summary())
+    # An eighth of epsilon is set aside in any case, and a gap that fails the check is as large.
+    assert truth(fit, smokers)[0] < 0.1 - 2 * 0.1 / 8
+    assert "may misplace" in ps.policy_value(fit).notes[0]
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 0.04}, {"behavior": "x + z"}])
+def test_a_gap_is_refused_beyond_half_of_epsilon_or_in_a_model_that_was_named(smokers, options):
+    with pytest.raises(ps.BehaviorError, match="of the weight"):
+        ps.pacopp("y ~ x + z | a", smokers.log, smokers.policy, **options)
