@@ -136,22 +136,19 @@ def _widen(fit: Fit, caps: tuple[Cap, ...], gamma: float) -> Fit:
     )
     chain = action, *weighting.chain[1:]
     weighting = replace(weighting, chain=chain, caps=caps, gamma=gamma).on(fit.log.rows)
-    # It is not reviewed: an infinite limit is a result here, and `_wider` says why.
+    # It is not reviewed: an infinite limit is a result here.
     widened = conclude(fit.log, weighting, fit.scorer, fit.compared)
     pairs = zip(widened.calibrations, fit.calibrations, strict=True)
-    return replace(widened, calibrations=tuple(_wider(new, old, gamma) for new, old in pairs))
+    return replace(widened, calibrations=tuple(_wider(new, old) for new, old in pairs))
 
 
-def _wider(new: Calibration, old: Calibration, gamma: float) -> Calibration:
+def _wider(new: Calibration, old: Calibration) -> Calibration:
     """Another cap can pass at a lower threshold by luck, but doubt must never narrow the limits."""
     new = replace(new, sample=old.sample)  # Doubt does not change the rejection sample.
     if new.found.threshold < old.found.threshold:
         found = replace(old.found, p_value=new.evidence.p_value(old.found.threshold))
         return replace(new, found=found, miss_rate=old.miss_rate, shortfall=old.shortfall)
-    if new.shortfall:
-        cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon."
-        return replace(new, shortfall=old.shortfall or cause)
-    return new
+    return replace(new, shortfall=new.shortfall and (old.shortfall or new.shortfall))
 
 
 def _checked_gammas(gammas: object) -> list[float]:

@@ -138,6 +138,7 @@ def stability(fit: PacoppResult, seeds: int | Iterable[int] = 20) -> Stability:
         records.append({"seed": seed, **limits_record(refit), "problem": ""})
         if records[-1]["informative"]:
             limits.append(refit.predictor.predict(cases)[list(own.options.side.ends)].to_numpy())
+        del refit  # It would otherwise be held while the next is made.
     movement = float(np.median(np.ptp(limits, axis=0))) if len(limits) > 1 else np.nan
     return Stability(movement, pd.DataFrame(records), own)
 

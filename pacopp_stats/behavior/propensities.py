@@ -103,7 +103,11 @@ class Propensities(Logger):
             agreement = np.where(blank, 1, 1 + (agreement - 1) / complete)
             if not (isinstance(design, Constant) and design.borne_out):
                 chance[blank] = np.nan
-        return Propensity(chance, np.fmax(chance, column + rounding), agreement)
+        # A long log has no room for arrays that say nothing.
+        if (agreement == 1).all():
+            agreement = np.broadcast_to(1.0, len(rows))
+        most = np.fmax(chance, column + rounding) if rounding else chance
+        return Propensity(chance, most, agreement)
 
     def describe(self, action: str) -> str:
         return f"{action} chosen {self.policy}"

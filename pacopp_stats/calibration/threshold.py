@@ -105,7 +105,11 @@ def _search(
     evidence: Evidence, credits: FloatArray, candidate: BoolArray, delta: float
 ) -> tuple[float, float]:
     """The threshold and its p-value. Where rows are many, only the likely ones are sorted."""
-    scores, rows = evidence.scores, np.flatnonzero(candidate)
+    scores, first = evidence.scores, float(evidence.scores[candidate.argmax()])
+    if (scores == first).all(where=candidate):
+        p = evidence.test(evidence.terms(first), evidence.bound, evidence.count, delta=delta)
+        return first if p <= delta else math.inf, p
+    rows = np.flatnonzero(candidate)
     stride = max(len(rows) // _SAMPLE, 1)
     sample = _Ladder(scores, credits, rows[::stride])
     # The threshold lies near the score whose credit brings the sum of the terms down to zero.

@@ -20,7 +20,15 @@ from pacopp_stats.behavior.selection.probe import Outlines
 from pacopp_stats.behavior.selection.rules import Bins, Condition, binned, runs
 from pacopp_stats.behavior.selection.scan import describe_rows
 from pacopp_stats.checks.gaps import Gaps
-from pacopp_stats.common.arrays import BoolArray, FloatArray, Matrix, blocks, sums_by, thinned
+from pacopp_stats.common.arrays import (
+    BoolArray,
+    FloatArray,
+    Matrix,
+    Selection,
+    blocks,
+    sums_by,
+    thinned,
+)
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 
 # The chance of a false alarm among the regions along the contexts.
@@ -98,13 +106,21 @@ def _beyond(weighted: Gaps, found: Matrix, variances: Matrix, z: float | FloatAr
     return (found if weighted.one_sided else np.abs(found)) - z * np.sqrt(variances)
 
 
+def _screened(weighted: Gaps, rows: Selection) -> tuple[Matrix, Matrix]:
+    """The gaps and their variances, a block at a time: each row takes a dozen actions to check."""
+    positions = np.arange(len(weighted))[rows]
+    parts = [weighted.moments(positions[block])[:2] for block in blocks(len(positions), 16)]
+    gaps, variances = map(np.hstack, zip(*parts, strict=True))
+    return gaps, variances
+
+
 def _along_contexts(contexts: Covariates, weighted: Gaps, epsilon: float) -> Iterator[_Suspect]:
     size = len(weighted)
-    gaps, variances, _ = weighted.moments(rows := thinned(size, _SCREENED_ROWS))
+    gaps, variances = _screened(weighted, rows := thinned(size, _SCREENED_ROWS))
     # Where few rows carry the weight, it takes more of them to show the same gap.
     if size > _SCREENED_ROWS and (noise := variances[0].mean() / 10) > 1.5:
         rows = thinned(size, int(_SCREENED_ROWS * min(noise, 30)))
-        gaps, variances, _ = weighted.moments(rows)
+        gaps, variances = _screened(weighted, rows)
     sums, region = _screen(take_covariates(contexts, rows), np.vstack((gaps, gaps**2, variances)))
     found, squares, modelled = np.split(sums, 3)
     screened, z = gaps.shape[1], float(-special.ndtri(_FALSE_ALARM / 2 / found.size))

@@ -63,3 +63,9 @@ def members(codes: IntArray, count: int) -> list[IntArray]:
 def pair_products(codes: IntArray, values: FloatArray) -> FloatArray:
     """Within each code, the sum of the products of every two different values, both ways round."""
     return np.bincount(codes, values) ** 2.0 - np.bincount(codes, values**2)
+
+
+def picked(values: Array, rows: Selection) -> Array:
+    """``values[rows]``. One value that was broadcast to all rows still takes no memory."""
+    some = values[rows]
+    return some if any(values.strides) else np.broadcast_to(some[:1].copy(), some.shape)

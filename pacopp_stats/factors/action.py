@@ -67,7 +67,7 @@ class ActionFactor(Factor):
         ceiling = policy.weight_bound(logger.stated) or policy_ceiling(target, usual)
         # With no excess to go by, a fitted model's weights must be believed for any limits at all.
         trusted = weight if logger.trusted or target is None else None
-        if offer is not None:
+        if offer is not None and offer.most is not offer.chance:
             trusted = weight * np.fmin(offer.chance / offer.most, 1)
         if trusted is not None and logger.stated is not None and rows.columns.missing:
             # Dropping more of one action overstates the others' weights, by at most that share.

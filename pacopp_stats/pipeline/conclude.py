@@ -43,7 +43,7 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
         evidence, sample = scored.evidence(options.epsilon), group.sample.evidence(options.epsilon)
         earned, tolerance = credit * scored.weights.uncapped, scorer.finish.tolerance
         counts = Counts(evidence, sample, earned, group_sums(scored), tolerance)
-        calibrations.append(calibrate_group(counts, group, cap, options, level))
+        calibrations.append(calibrate_group(counts, group, cap, options, level, weighting.gamma))
     weight, relative = weighting.ratios.weight, weighting.policy.relative
     totals = total_log(log, weighting.plain, weight, relative=relative, lent=len(weighting.lent))
     return Fit(log, weighting, scorer, tuple(calibrations), counted_rows, totals, compared)
@@ -75,7 +75,7 @@ def group_sums(scored: Scored) -> FloatArray:
 
 
 def calibrate_group(
-    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float
+    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float, gamma: float = 1
 ) -> Calibration:
     """Pick the threshold. `group` serves only to say what would help if it is infinite."""
     found = options.method.threshold(counts.evidence, options.epsilon, delta)
@@ -99,4 +99,7 @@ def calibrate_group(
     )
     if math.isfinite(found.threshold):
         return calibration
+    if gamma > 1:
+        cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon."
+        return replace(calibration, shortfall=cause)
     return replace(calibration, shortfall=explain_shortfall(calibration, group, options, delta))

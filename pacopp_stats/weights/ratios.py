@@ -7,7 +7,15 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Selection, blocks, jitter
+from pacopp_stats.common.arrays import (
+    Array,
+    BoolArray,
+    FloatArray,
+    Selection,
+    blocks,
+    jitter,
+    picked,
+)
 from pacopp_stats.policies.catalogues import Catalogue, Labels
 from pacopp_stats.policies.distributions import Actions, Categorical, Density, Doses, Normal
 from pacopp_stats.policies.mixtures import Point
@@ -126,7 +134,7 @@ class Ratios:
 
     def take(self, rows: Selection) -> "Ratios":
         def some(values: Array | None) -> Any:
-            return None if values is None else values[rows]
+            return None if values is None else picked(values, rows)
 
         weight = self.weight[rows]
         return replace(
