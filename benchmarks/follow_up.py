@@ -161,10 +161,9 @@ def one_log(case):
         low, high = policy_value(fit).tidy().iloc[2][["conf_low", "conf_high"]]
     except PacoppError:
         return found
-    if seed % 4 == 0:  # A band takes longer than all the rest.
-        band = reward_distribution(fit).cdf(at := y.quantile([0.05, 0.1, 0.2, 0.3]).to_numpy())
-        shares = (y.to_numpy() <= at[:, None]).mean(axis=1)
-        found["band"] = bool(((band["conf_low"] <= shares) & (shares <= band["conf_high"])).all())
+    band = reward_distribution(fit).cdf(at := y.quantile([0.05, 0.1, 0.2, 0.3]).to_numpy())
+    shares = (y.to_numpy() <= at[:, None]).mean(axis=1)
+    found["band"] = bool(((band["conf_low"] <= shares) & (shares <= band["conf_high"])).all())
     return found | ({} if np.isnan(low) else {"mean": low <= y.mean() <= high})
 
 

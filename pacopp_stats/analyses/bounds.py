@@ -50,7 +50,9 @@ class Weighed:
         if ratios.uncapped is None or ratios.markup is None or ratios.at_least is None:
             return cls(reward, weights, sampling)
         marked = replace(
-            weights, surcharge=ratios.markup[rows] * capped, most_surcharge=most * scale
+            weights,
+            surcharge=np.maximum(ratios.markup[rows] * capped, -credit),
+            most_surcharge=most * scale,
         )
         by_misses = cls(np.fmin(reward, ratios.at_least[rows]), marked, sampling)
         return cls(

@@ -20,7 +20,15 @@ from pacopp_stats.behavior.selection.probe import Outlines
 from pacopp_stats.behavior.selection.rules import Bins, Condition, binned, runs
 from pacopp_stats.behavior.selection.scan import describe_rows
 from pacopp_stats.checks.gaps import Gaps
-from pacopp_stats.common.arrays import BoolArray, FloatArray, Matrix, blocks, sums_by, thinned
+from pacopp_stats.common.arrays import (
+    BoolArray,
+    FloatArray,
+    Matrix,
+    Selection,
+    blocks,
+    sums_by,
+    thinned,
+)
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 
 # The chance of a false alarm among the regions along the contexts.
@@ -33,6 +41,7 @@ _SCREENED_ROWS, _SHORT_LIST = 30_000, 8
 _NAMED_SHARE = 0.6
 # From so many rows, a range as thin as a twenty-fifth of a context can show a gap.
 _FINE_FROM = 3000
+_NO_GAP = 0.0, 0.0, ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +69,8 @@ class Misfit:
     gap: float
     failed: bool
     where: str
+    most: float = 0.0  # the largest clear gap, plus two standard errors
+    counted: float = 0.0  # what calibration counts as missed for it, in place of a refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +97,8 @@ def find_misfit(
         return Misfit(0.0, False, "")
     suspects = list(_along_contexts(contexts, weighted, epsilon))
     suspects += [suspect for each in outlines for suspect in _outlined(each, weighted)]
-    gap, where = _measure(contexts, weighted, suspects, sampling) if suspects else (0.0, "")
-    return Misfit(gap, gap > TOLERANCE * epsilon, where)
+    gap, most, where = _measure(contexts, weighted, suspects, sampling) if suspects else _NO_GAP
+    return Misfit(gap, gap > TOLERANCE * epsilon, where, most)
 
 
 def _beyond(weighted: Gaps, found: Matrix, variances: Matrix, z: float | FloatArray) -> Matrix:
@@ -95,13 +106,21 @@ def _beyond(weighted: Gaps, found: Matrix, variances: Matrix, z: float | FloatAr
     return (found if weighted.one_sided else np.abs(found)) - z * np.sqrt(variances)
 
 
+def _screened(weighted: Gaps, rows: Selection) -> tuple[Matrix, Matrix]:
+    """The gaps and their variances, a block at a time: each row takes a dozen actions to check."""
+    positions = np.arange(len(weighted))[rows]
+    parts = [weighted.moments(positions[block])[:2] for block in blocks(len(positions), 16)]
+    gaps, variances = map(np.hstack, zip(*parts, strict=True))
+    return gaps, variances
+
+
 def _along_contexts(contexts: Covariates, weighted: Gaps, epsilon: float) -> Iterator[_Suspect]:
     size = len(weighted)
-    gaps, variances, _ = weighted.moments(rows := thinned(size, _SCREENED_ROWS))
+    gaps, variances = _screened(weighted, rows := thinned(size, _SCREENED_ROWS))
     # Where few rows carry the weight, it takes more of them to show the same gap.
     if size > _SCREENED_ROWS and (noise := variances[0].mean() / 10) > 1.5:
         rows = thinned(size, int(_SCREENED_ROWS * min(noise, 30)))
-        gaps, variances, _ = weighted.moments(rows)
+        gaps, variances = _screened(weighted, rows)
     sums, region = _screen(take_covariates(contexts, rows), np.vstack((gaps, gaps**2, variances)))
     found, squares, modelled = np.split(sums, 3)
     screened, z = gaps.shape[1], float(-special.ndtri(_FALSE_ALARM / 2 / found.size))
@@ -128,8 +147,8 @@ def _outlined(outlines: Outlines, weighted: Gaps) -> Iterator[_Suspect]:
 
 def _measure(
     contexts: Covariates, weighted: Gaps, suspects: list[_Suspect], sampling: Sampling
-) -> tuple[float, str]:
-    """The largest clear gap among the suspects, measured on all their rows."""
+) -> tuple[float, float, str]:
+    """The least and the most that the suspects' largest clear gap may be, on all their rows."""
     sums = np.zeros((len(suspects), 3))
 
     def gaps_by_block() -> Iterator[Matrix]:
@@ -149,16 +168,17 @@ def _measure(
     z = np.array([each.z for each in suspects])
     clear = _beyond(weighted, found, spread, z) > 1e-9 * counts
     if not clear.any():
-        return 0.0, ""
-    gaps = np.where(clear, _beyond(weighted, found, spread, 2) / counts, 0)
+        return _NO_GAP
+    gaps, most = (np.where(clear, _beyond(weighted, found, spread, z) / counts, 0) for z in (2, -2))
     place = int(np.argmax(gaps * [_NAMED_SHARE if each.region is None else 1 for each in suspects]))
     worst = suspects[place]
     owed = due[place] / worst.among
     carried = owed + found[place] / worst.among
-    return float(gaps.max()), (
+    words = (
         f"{weighted.names[worst.group]} {_place(worst, contexts)} carry {abs(carried):.1%} of the "
         f"weight, where {abs(owed):.1%} was expected"
     )
+    return float(gaps.max()), float(most.max()), words
 
 
 def _place(suspect: _Suspect, contexts: Covariates) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pacopp_stats.behavior.loggers import Known, LinearPredictor, Logger
 from pacopp_stats.checks.behavior import check_logger
+from pacopp_stats.checks.misfit import Misfit
 from pacopp_stats.checks.positivity import check_violation, locate_violation
 from pacopp_stats.checks.weights import (
     believed,
@@ -54,6 +55,7 @@ class ActionFactor(Factor):
     policy: Policy
     logger: Logger
     rough: bool = field(default=False, kw_only=True)  # see `Domain`
+    misfit: Misfit | None = field(default=None, kw_only=True)  # see `with_gap_counted`
 
     @property
     def approximate(self) -> bool:
@@ -67,7 +69,7 @@ class ActionFactor(Factor):
         ceiling = policy.weight_bound(logger.stated) or policy_ceiling(target, usual)
         # With no excess to go by, a fitted model's weights must be believed for any limits at all.
         trusted = weight if logger.trusted or target is None else None
-        if offer is not None:
+        if offer is not None and offer.most is not offer.chance:
             trusted = weight * np.fmin(offer.chance / offer.most, 1)
         if trusted is not None and logger.stated is not None and rows.columns.missing:
             # Dropping more of one action overstates the others' weights, by at most that share.
@@ -79,6 +81,7 @@ class ActionFactor(Factor):
         ratios = Ratios(weight, trusted, target, usual, ceiling, beyond, offer and offer.agreement)
         recorded = offer is not None or column is not None
         ratios = replace(ratios, estimated=bool(logger.basis) and not recorded, recorded=recorded)
+        ratios = replace(ratios, misplaced=self.misfit.counted) if self.misfit else ratios
         return allowed_for(ratios, self.approximate)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
@@ -88,7 +91,7 @@ class ActionFactor(Factor):
         if self._assumes_overlap(log, plain):
             yield from check_low_mean(log, weighting.per_case(log.rows), everywhere=True)
         yield from check_logger(
-            log, self.policy, self.logger, plain, caps, weighting.ratios.population
+            log, self.policy, self.logger, plain, caps, weighting.ratios.population, self.misfit
         )
 
     def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:

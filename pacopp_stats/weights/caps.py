@@ -84,12 +84,12 @@ def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
         excess += later
         np.minimum(excess, cap.most_excess, out=excess)
         excess += correction
-        surcharge = None if ratios.markup is None else ratios.markup * capped
+        credit, surcharge = cap.credit(ratios, capped), None
+        credit = credit * (1 - ratios.misplaced) if ratios.misplaced else credit
+        if ratios.markup is not None:  # A miss must never lower a term, even a censored row's.
+            surcharge = np.maximum(ratios.markup * capped, -credit)
         most = ratios.most_markup * cap.value + ratios.most_added
-        credit, uncapped = (
-            cap.credit(ratios, capped),
-            1.0 if ratios.uncapped is None else ratios.uncapped,
-        )
+        uncapped = 1.0 if ratios.uncapped is None else ratios.uncapped
         results.append(
             Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped, cap.stake)
         )

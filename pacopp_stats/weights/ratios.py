@@ -8,7 +8,15 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Selection, blocks, jitter
+from pacopp_stats.common.arrays import (
+    Array,
+    BoolArray,
+    FloatArray,
+    Selection,
+    blocks,
+    jitter,
+    picked,
+)
 from pacopp_stats.policies.catalogues import Catalogue, Labels
 from pacopp_stats.policies.distributions import Actions, Categorical, Density, Doses, Normal
 from pacopp_stats.policies.mixtures import Point
@@ -78,6 +86,8 @@ class Ratios:
     # later step has ratios of its own, which count in the rows that are marked.
     lead: FloatArray | None = None
     later: tuple[tuple["Ratios", BoolArray], ...] = ()
+    # The share of the weight that the logger's model may have put on the wrong rows.
+    misplaced: float = 0.0
 
     @classmethod
     def unweighted(cls, size: int) -> "Ratios":
@@ -146,7 +156,7 @@ class Ratios:
 
     def take(self, rows: Selection) -> "Ratios":
         def some(values: Array | None) -> Any:
-            return None if values is None else values[rows]
+            return None if values is None else picked(values, rows)
 
         weight = self.weight[rows]
         return replace(

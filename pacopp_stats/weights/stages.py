@@ -37,6 +37,7 @@ def followed_by(before: Ratios, step: Ratios, rows: IntArray) -> Ratios:
         ceiling=ceiling if ceiling < USELESS_BOUND else None,
         estimated=ranged and (before.estimated or step.estimated),
         recorded=before.recorded or step.recorded,
+        misplaced=before.misplaced + step.misplaced,
         lead=before.weight if before.lead is None else before.lead,
         later=(*before.later, (step, active)),
     )

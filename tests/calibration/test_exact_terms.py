@@ -254,7 +254,7 @@ def test_thinning_is_valid_over_all_its_draws(fit, bounded):
 
         scored = replace(world.scored(ratios, cap, chosen), rows=np.arange(len(chosen)))
         fixed = SimpleNamespace(random=lambda _, draws=draws: draws)
-        sample = scored.thin(ratios.weight[chosen], supremum, fixed)
+        sample = scored.thin(ratios.take(chosen), supremum, fixed)
         kept = chances[sample.rows]
         assert_keeps_the_promise(sample.evidence(EPSILON), kept / kept.sum(), world.miscoverage)
 
