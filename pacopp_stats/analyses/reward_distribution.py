@@ -225,7 +225,8 @@ def _bounded(fit: Fit, cases: Cases) -> tuple[FloatArray, FloatArray, FloatArray
     """Some rewards in order, and the shares that are surely at most and at least each."""
     caps, calibrating = caps_for(fit), fit.log.split.calibrating
     tested = Weighed.of(fit, unchosen(fit, cases, caps), caps).without_idle()
-    worth = effective_size(tested.sampling.means(tested.weights.credit))
+    uncensored = tested.by_misses or tested
+    worth = effective_size(uncensored.sampling.means(uncensored.weights.credit))
     step = _STEP / (1 + (worth > _HALVED_FROM))
     # It takes some seven rows beyond a quantile to bound it.
     tails = np.array([level for level in _TAILS if 7 / max(worth, 1) < level < step])

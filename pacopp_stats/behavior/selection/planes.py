@@ -70,7 +70,7 @@ def find_slab(z: Array, residuals: Array) -> Slab:
     whiten = _sphering(z)
     normal = _loudest_direction(whiten @ z, residuals, rng) @ whiten
     order = np.argsort(along := normal @ z)
-    sums, runs = np.append(0, residuals[order].cumsum()), []
+    sums, runs = np.cumulative_sum(residuals[order], dtype=float, include_initial=True), []
     for width in (max(int(share * len(order)), 1) for share in _SHARES):
         lacks = (sums[:-width] - sums[width:]) / np.sqrt(width)
         runs.append((lacks.max(), *along[order[lacks.argmax() + np.array([0, width - 1])]]))
