@@ -122,7 +122,7 @@ def attempt(*arguments, **options):
         warnings.simplefilter("ignore", PacoppWarning)
         try:
             return pacopp(*arguments, **options)
-        except (BehaviorError, OverlapError):
+        except BehaviorError, OverlapError:
             return None
 
 

@@ -19,6 +19,7 @@ from pacopp_stats.pipeline.vet import review, vet_target
 from pacopp_stats.policies import as_policy
 from pacopp_stats.result import PacoppResult
 from pacopp_stats.study.options import Options
+lazy from pacopp_stats.partitioned.fitting import fit_partitions
 
 
 def pacopp(
@@ -52,18 +53,20 @@ def pacopp(
     ----------
     formula : str
         ``"reward ~ contexts | action"``, in patsy's terms. Backticks quote a name, ``.`` stands
-        for every column with no other role, and ``1`` for no contexts.
+        for every column with no other role, and ``1`` for no contexts. The reward may be a censored
+        time, ``Surv(time, event, horizon=5)``. Several decisions are ``y ~ x0 | a0 | x1 | a1``.
     data : DataFrame, dict of columns, polars or Arrow table, or Dask DataFrame
         The log. It is never modified. A Dask frame is calibrated where it lies.
     policy : Policy, label, dict or function
         The target. A label means `Always`, a dict `Discrete` and a function `Rule`. One
-        that is to be fitted to this log must be given as `Learn`.
+        that is to be fitted to this log must be given as `Learn`. For several decisions, a list.
     action : str, optional
         The action's column, in place of the bar.
     behavior : Policy, dict, Strata, str or estimator, optional
         How the logged actions were chosen: a known policy, ``Logged(column)``, ``Strata(...)``,
         the terms of a multinomial or Gaussian model, or a scikit-learn estimator. By default a
-        model's form is chosen from the data, and the fit is refused if none will do.
+        model's form is chosen from the data, and the fit is refused if none will do. For several
+        decisions, a list or one value for all.
     epsilon, delta : float
         The share of rewards that may be missed, and the chance that more are.
     side : {"both", "lower", "upper"}
@@ -130,8 +133,6 @@ def pacopp(
     options = Options.check(**{field.name: given[field.name] for field in fields(Options)})
     target, scope = as_policy(policy), caller_scope([formula, behavior], depth=1)
     if is_partitioned(data):
-        from pacopp_stats.partitioned.fitting import fit_partitions
-
         return fit_partitions(formula, data, target, options, scope)
     frame = as_frame(data)
     request = learnt(trace(formula, frame, [target], options, scope), frame)

@@ -95,6 +95,8 @@ def linear():
     def build(lines):
         names = [f"s{index}" for index in range(len(lines))]
         x = np.vstack((np.ones(lines.shape[1]), lines)).T
-        return Regressors(x, ("Intercept", *names), tuple(map(Covariate, names, lines)))
+        return Regressors(
+            x, ("Intercept", *names), tuple(map(Covariate, names, lines, strict=True))
+        )
 
     return build

@@ -30,10 +30,10 @@ class Weighed:
     sampling: Sampling
     # For censored times, the same rows as calibration has them. To count the early events is far
     # less noisy than to count those that outlast them.
-    by_misses: "Weighed | None" = None
+    by_misses: Weighed | None = None
 
     @classmethod
-    def of(cls, fit: Fit, cases: Cases, caps: Sequence[Cap]) -> "Weighed":
+    def of(cls, fit: Fit, cases: Cases, caps: Sequence[Cap]) -> Weighed:
         log, rows, ratios = fit.log, np.flatnonzero(cases.chosen), fit.weighting.ratios
         lines, bound, most = np.empty((3, len(rows))), 0.0, 0.0
         for cap, own in zip(caps, members(log.split.group[rows], len(caps)), strict=True):
@@ -67,7 +67,7 @@ class Weighed:
         evidence = Scored(np.zeros(0, int), scores, self.weights, self.sampling).evidence(1 - level)
         return find_threshold(evidence, alpha).threshold
 
-    def without_idle(self) -> "Weighed":
+    def without_idle(self) -> Weighed:
         """Units whose terms are always 0 move no p-value, and only cost time."""
         weights, sampling = self.weights, self.sampling
         sizes = weights.capped + np.abs(weights.excess) + weights.credit

@@ -24,7 +24,7 @@ class Cases:
     words: str  # which they are, to end a title
 
     @classmethod
-    def of(cls, log: PreparedLog, group: object) -> "Cases":
+    def of(cls, log: PreparedLog, group: object) -> Cases:
         """All the rows, or one group's."""
         split, grouping = log.split, log.split.grouping
         if group is None:
@@ -38,7 +38,7 @@ class Cases:
         words = grouping.phrase(", where {column} is {labels}", grouping.labels[place])
         return cls(split.group == place, split.sampling, words)
 
-    def among(self, rows: BoolArray) -> "Cases":
+    def among(self, rows: BoolArray) -> Cases:
         return replace(self, chosen=self.chosen & rows)
 
     def shares(self) -> FloatArray:

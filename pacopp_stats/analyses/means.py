@@ -57,7 +57,7 @@ class Means:
     slack: FloatArray | float = 0.0
     thin: bool = False  # whether the doubt comes of cases that the log seldom saw follow the policy
 
-    def __sub__(self, other: "Means") -> "Means":
+    def __sub__(self, other: Means) -> Means:
         estimates, errors = self.estimates - other.estimates, self.errors - other.errors
         worth, doubt = min(self.worth, other.worth), self.doubt or other.doubt
         return Means(estimates, errors, worth, doubt, self.slack + other.slack)

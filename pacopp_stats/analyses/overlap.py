@@ -315,5 +315,5 @@ def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
             found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(epsilons)
         else:
             found = under(weighting)
-        epsilons = list(map(max, epsilons, found))
+        epsilons = list(map(max, epsilons, found, strict=True))
     return epsilons

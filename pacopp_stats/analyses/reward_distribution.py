@@ -36,7 +36,7 @@ class _Steps:
     levels: FloatArray  # the CDF at each, ending at 1
 
     @classmethod
-    def weighted(cls, values: FloatArray, weights: FloatArray) -> "_Steps":
+    def weighted(cls, values: FloatArray, weights: FloatArray) -> _Steps:
         distinct, codes = np.unique(values[weights > 0], return_inverse=True)
         totals = np.bincount(codes, weights[weights > 0]).cumsum()
         return cls(distinct, totals / totals[-1:])

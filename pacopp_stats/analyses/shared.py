@@ -5,10 +5,11 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from tqdm import tqdm
 
 from pacopp_stats.common.arguments import one_of
 from pacopp_stats.common.findings import Caution, Findings
@@ -29,7 +30,6 @@ from pacopp_stats.study.options import Options
 _IN_MEMORY = "Call .compute() on the frame, or on a .sample() of it, and use that."
 # Of cases whose time is never seen. Less moves a curve by about its own error in a large study.
 _MOST_UNSEEN = 0.02
-T = TypeVar("T")
 
 LIMITS = ("lower", "upper", "width")
 # The row of a fit that was refused.
@@ -158,10 +158,8 @@ def fitted(
     return None if found.refusal else fit, found
 
 
-def progress(items: Sequence[T], description: str) -> Iterable[T]:
+def progress[T](items: Sequence[T], description: str) -> Iterable[T]:
     """The items, with a progress bar once they have taken a while."""
-    from tqdm import tqdm
-
     return tqdm(items, description, delay=3, leave=False)
 
 

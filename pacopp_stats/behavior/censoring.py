@@ -70,11 +70,11 @@ class FollowUp:
         unit = sampling.spread(np.arange(sampling.count(len(rows))))
         return cls(rows.reward, rows.censored & (rows.reward >= 0), stratum, inputs, unit)
 
-    def take(self, rows: IntArray) -> "FollowUp":
+    def take(self, rows: IntArray) -> FollowUp:
         time, censored, stratum = self.time[rows], self.censored[rows], self.stratum[rows]
         return FollowUp(time, censored, stratum, self.inputs.take(rows), self.unit[rows])
 
-    def during(self, start: float, stop: float) -> "FollowUp":
+    def during(self, start: float, stop: float) -> FollowUp:
         """The same rows, with only this period's censorings."""
         return replace(self, censored=self.censored & (self.time >= start) & (self.time < stop))
 
@@ -147,7 +147,7 @@ class Hazard:
     baselines: tuple[Baseline, ...]
 
     @classmethod
-    def fit(cls, seen: FollowUp, start: float, stop: float, rng: np.random.Generator) -> "Hazard":
+    def fit(cls, seen: FollowUp, start: float, stop: float, rng: np.random.Generator) -> Hazard:
         seen = seen.take(np.flatnonzero(seen.time >= start)).during(start, stop)
         model = cls._with(seen, start, stop, (), given=False)
         if model._needs_contexts(seen):
@@ -161,7 +161,7 @@ class Hazard:
     @classmethod
     def _with(
         cls, seen: FollowUp, start: float, stop: float, terms: tuple[AddedTerm, ...], *, given: bool
-    ) -> "Hazard":
+    ) -> Hazard:
         form = Form.of(seen.inputs, terms)
         slopes, used = np.zeros(len(form.names)), np.ones(len(form.names), dtype=bool)
         used[1 : len(seen.inputs.names)] = given

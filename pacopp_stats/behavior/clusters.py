@@ -79,7 +79,9 @@ class WithHabits:
     def __call__(self, rows: Rows) -> Regressors:
         habits = rows.once(self, lambda: self._habits(rows))
         names = [f"habit({self.cluster})[{label}]" for label in rows.labels[1:] or ["dose"]]
-        return with_covariates(self.marginal.inputs[0](rows), list(map(Covariate, names, habits)))
+        return with_covariates(
+            self.marginal.inputs[0](rows), list(map(Covariate, names, habits, strict=True))
+        )
 
     def _habits(self, rows: Rows) -> Matrix:
         unit, taken = pd.factorize(rows.frame[self.cluster])[0], rows.action.values

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ from pacopp_stats.policies.catalogues import Catalogue, mix
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.policies.mixtures import Point, Stretch
 
-Nudged: TypeAlias = tuple[FloatArray, FloatArray, Actions]
+type Nudged = tuple[FloatArray, FloatArray, Actions]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -25,12 +25,11 @@ STEP = 1e-6
 FITTED_MODEL = "a fitted model"
 SEVERAL = " If several loggers made the log, give behavior=Pooled(column, {label: policy})."
 
-T = TypeVar("T")
-RegressorsOf: TypeAlias = Callable[[Rows], Regressors]
+type RegressorsOf = Callable[[Rows], Regressors]
 
 
 @dataclass(frozen=True, eq=False)
-class LinearPredictor(Generic[T]):
+class LinearPredictor[T]:
     """One linear predictor of a fitted model, for the error that fitting it brings to a mean."""
 
     width: int
@@ -89,7 +88,7 @@ class Logger(ABC):
         """Whether its own form shows that it is only near the truth."""
         return False
 
-    def for_target(self, policy: Policy) -> "Logger":
+    def for_target(self, policy: Policy) -> Logger:
         return self
 
     @abstractmethod

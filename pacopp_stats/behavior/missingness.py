@@ -37,7 +37,7 @@ class MissingnessModel:
     bare: bool = False
 
     @classmethod
-    def fit(cls, rows: Rows, features: Features, sample: ModelRows) -> "MissingnessModel":
+    def fit(cls, rows: Rows, features: Features, sample: ModelRows) -> MissingnessModel:
         inputs, gaps = features.inputs(rows), int(np.isnan(rows.reward).sum())
         bare = gaps <= _FEW_GAPS
         inputs = with_action(features.bare_inputs(rows) if bare else inputs, rows.action)
@@ -46,7 +46,7 @@ class MissingnessModel:
         recorded, among = (~np.isnan(rows.reward)).astype(int), sample.search
         assert among is not None
 
-        def fit(kept: tuple[AddedTerm, ...] | None) -> "MissingnessModel":
+        def fit(kept: tuple[AddedTerm, ...] | None) -> MissingnessModel:
             searching = replace(sample, search=None) if kept is None else sample
             return cls(fit_choices(inputs, recorded, 2, searching, kept or ()), features, bare)
 
@@ -108,5 +108,5 @@ class _RecordedDoses:
         with np.errstate(divide="ignore"):
             return self.logger.log_density(taken) + np.log(chances).reshape(taken.shape)
 
-    def take(self, rows: Selection) -> "_RecordedDoses":
+    def take(self, rows: Selection) -> _RecordedDoses:
         return replace(self, logger=self.logger.take(rows), inputs=self.inputs.take(rows))

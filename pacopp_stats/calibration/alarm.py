@@ -26,10 +26,10 @@ class Wealth:
     size: int = 0
 
     @classmethod
-    def unstaked(cls) -> "Wealth":
+    def unstaked(cls) -> Wealth:
         return cls(np.full(len(_STAKES), -np.inf))
 
-    def after(self, terms: FloatArray) -> "Wealth":
+    def after(self, terms: FloatArray) -> Wealth:
         """With a batch of terms, which are at least −1."""
         if not len(terms):
             return self

@@ -63,7 +63,7 @@ def critical_value(size: ArrayLike, epsilon: ArrayLike, delta: ArrayLike) -> int
             f"size, epsilon and delta have the shapes {[array.shape for array in checked]}, which "
             "cannot be paired. Give them one length, or use critical_table for every combination."
         ) from error
-    found = _bisect(sizes.ravel(), epsilons.ravel(), deltas.ravel())
+    found = _bisect(sizes.ravel().astype(int), *np.array([epsilons.ravel(), deltas.ravel()], float))
     return found.reshape(sizes.shape) if sizes.ndim else int(found[0])
 
 

@@ -14,6 +14,7 @@ import math
 
 import numpy as np
 from scipy import special
+lazy from scipy.optimize import brentq
 
 from pacopp_stats.calibration.binomial import binomial_cdf
 from pacopp_stats.calibration.inversion import chance_positive
@@ -62,7 +63,6 @@ def ratio_lower_bound(
     The values are never negative. It is the largest ratio, up to `top`, for which "the true one is
     no more" is rejected.
     """
-    from scipy.optimize import brentq
 
     def gap(ratio: float) -> float:
         return normal_score(p_value(ratio * sizes - values, ratio * most)) - normal_score(alpha)

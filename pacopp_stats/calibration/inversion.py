@@ -9,14 +9,13 @@ Small terms enter K through their power sums, so each point of the path costs on
 """
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pacopp_stats.common.arrays import FloatArray, blocks
 
-ComplexArray: TypeAlias = NDArray[np.complex128]
+type ComplexArray = NDArray[np.complex128]
 
 # Gauss-Legendre on [0, 1], for each straight leg of the path.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)

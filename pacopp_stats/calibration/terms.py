@@ -44,7 +44,7 @@ class Scored:
         if_covered = owed - weights.credit
         return Evidence(self.scores, if_missed, if_covered, bound, self.sampling, test=test)
 
-    def thin(self, ratios: Ratios, supremum: float, rng: np.random.Generator) -> "Scored":
+    def thin(self, ratios: Ratios, supremum: float, rng: np.random.Generator) -> Scored:
         """The paper's rejection sample: at most one row of each unit, all of weight 1.
 
         Where the weight has no finite supremum, thin with the cap, and count what it cut off as

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -48,12 +47,12 @@ class PolicyGaps:
     def __len__(self) -> int:
         return len(self.taken)
 
-    def take(self, rows: Selection) -> "PolicyGaps":
+    def take(self, rows: Selection) -> PolicyGaps:
         target, logger = self.target.take(rows), self.logger.take(rows)
         return replace(self, taken=self.taken[rows], target=target, logger=logger)
 
     @classmethod
-    def of(cls, action: Covariate, target: Actions, logger: Actions, cap: float) -> "PolicyGaps":
+    def of(cls, action: Covariate, target: Actions, logger: Actions, cap: float) -> PolicyGaps:
         # A cap of 0 would hide everything, and one above the root of the rows only adds noise.
         cap = min(cap or _USUAL_CAP, max(np.sqrt(len(action.values)), _USUAL_CAP))
         if isinstance(target, Categorical):
@@ -137,7 +136,7 @@ class ColumnGaps:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def take(self, rows: Selection) -> "ColumnGaps":
+    def take(self, rows: Selection) -> ColumnGaps:
         guess = self.guess and self.guess.take(rows)
         return ColumnGaps(self.weight[rows], self.mass[rows], guess, self.cap)
 
@@ -153,7 +152,7 @@ class ColumnGaps:
 class PopulationGaps:
     """Gaps as shares of a population, in which some contexts count for more than others."""
 
-    gaps: "Gaps"
+    gaps: Gaps
     sizes: FloatArray
 
     @property
@@ -167,7 +166,7 @@ class PopulationGaps:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def take(self, rows: Selection) -> "PopulationGaps":
+    def take(self, rows: Selection) -> PopulationGaps:
         sizes = self.sizes[rows]
         return PopulationGaps(self.gaps.take(rows), sizes / (sizes.mean() or 1))
 
@@ -176,4 +175,4 @@ class PopulationGaps:
         return gaps * sizes, variances * sizes**2, expected * sizes
 
 
-Gaps: TypeAlias = PolicyGaps | ColumnGaps | PopulationGaps
+type Gaps = PolicyGaps | ColumnGaps | PopulationGaps

@@ -23,13 +23,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from scipy.spatial import KDTree
 
 from pacopp_stats.behavior.features import Features
 from pacopp_stats.behavior.loggers import no_logger
 from pacopp_stats.checks.outcomes import standard_residuals
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, thinned
 from pacopp_stats.common.findings import Finding, Refusal
-from pacopp_stats.data.frames import detached
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import PolicyError
 from pacopp_stats.policies import Always, Policy
@@ -117,7 +117,7 @@ class Nudger:
         usual: Actions,
         features: Features,
         rng: np.random.Generator,
-    ) -> "Nudger":
+    ) -> Nudger:
         source, shuffled = rows.source.take(rows.columns.position), rng.permutation(len(rows))
         shown = (name for name in source.columns if name not in rows.hidden)
         names = [name for name in shown if _is_quantity(source[name], features)]
@@ -143,7 +143,7 @@ class Nudger:
         here, there = self.scores[:, chosen], directions[:, chosen]
         scores = np.cos(distance) * here + np.sin(distance) * there
         rows = self.rows.take(chosen)
-        moved = detached(rows.source.take(rows.columns.position))
+        moved = rows.source.take(rows.columns.position)
         for (name, values), line in zip(self.ordered.items(), scores, strict=True):
             places = np.minimum(special.ndtr(line) * len(values), len(values) - 1)
             gaps = np.isnan(places)
@@ -195,8 +195,6 @@ def _sensitive(log: PreparedLog, policy: Policy, chosen: IntArray) -> tuple[bool
 
 def _neighbours_disagree(nudger: Nudger, residuals: FloatArray) -> bool:
     """Whether neighbours' residuals are opposed, once the target's choice is regressed out."""
-    from scipy.spatial import KDTree
-
     rows, every = nudger.rows, np.arange(len(residuals))
     if not rows.labels:
         return False

@@ -142,7 +142,9 @@ def _outlined(outlines: Outlines, weighted: Gaps) -> Iterator[_Suspect]:
     hopes = _beyond(weighted, found, np.maximum(squares, modelled), outlines.z)
     group, place = np.unravel_index(np.where(hopes > 0, np.abs(found), -1).argmax(), hopes.shape)
     if hopes[group, place] > 0:
-        yield _Suspect(outlines.inside[place], int(group), outlines.z[place], len(rows), None)
+        yield _Suspect(
+            outlines.inside[place], int(group), float(outlines.z[place]), len(rows), None
+        )
 
 
 def _measure(

@@ -237,6 +237,8 @@ def unbounded(log: PreparedLog, plain: Ratios) -> str:
     """Why the weights have no bound."""
     if where := locate_violation(log, plain).where:
         return f"the log never tried {where}"
+    if log.rows.labels:
+        return "the behaviour model gives some of the target's actions no chance"
     return "the target's doses reach further than the logger's"
 
 

@@ -83,8 +83,8 @@ def check_high_mean(
             f"the weights average {number(np.average(weight, weights=count))}, but true ones "
             f"average at most 1, so the limits would be too narrow. {blame_target(log, policy)}"
             f"The stated chances ({logger.stated}) may be too small. Check that they are those of "
-            "the action taken, and that no rows were filtered out by action or reward; or leave "
-            "behavior out to have them estimated.",
+            f"the {log.rows.action.name} logged, and that no rows were filtered out by action or "
+            "reward; or leave behavior out to have them estimated.",
         )
 
 
@@ -96,7 +96,7 @@ def _clearly_negative(
     return bool(total < 0) and p_value(terms, bound, count) <= level
 
 
-def judge_overlap(fit: "Fit") -> Verdict:
+def judge_overlap(fit: Fit) -> Verdict:
     totals, policy, action = fit.totals, fit.weighting.policy, fit.log.rows.action.name
     top = float(totals.top_weights.max())
     found = f"top weight {number(top)}"

@@ -1,18 +1,18 @@
 """The array types that pass between layers, and ways to go through or pick rows."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-FloatArray: TypeAlias = NDArray[np.float64]
-IntArray: TypeAlias = NDArray[np.integer[Any]]
-BoolArray: TypeAlias = NDArray[np.bool_]
+type Array = NDArray[Any]
+type FloatArray = NDArray[np.float64]
+type IntArray = NDArray[np.integer[Any]]
+type BoolArray = NDArray[np.bool_]
 # Rows by columns. Design matrices are column-major.
-Matrix: TypeAlias = NDArray[np.float64]
-Selection: TypeAlias = IntArray | slice
+type Matrix = NDArray[np.float64]
+type Selection = IntArray | slice
 
 _GOLDEN = (5**0.5 - 1) / 2
 

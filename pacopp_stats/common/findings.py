@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from pacopp_stats.errors import PacoppError, warn
 
@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
     verdict: str = "ok"  # or "note", or "problem"
     remedy: str = ""
 
-    def unless(self, passed: bool, verdict: str, remedy: str) -> "Verdict":
+    def unless(self, passed: bool, verdict: str, remedy: str) -> Verdict:
         return self if passed else self._replace(verdict=verdict, remedy=remedy)
 
 
@@ -33,7 +33,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-Finding: TypeAlias = Verdict | Caution | Refusal
+type Finding = Verdict | Caution | Refusal
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Findings:
     refusal: Refusal | None
 
     @classmethod
-    def gather(cls, checks: Iterable[Finding]) -> "Findings":
+    def gather(cls, checks: Iterable[Finding]) -> Findings:
         """Checks are generators, so none runs on what an earlier one has refused."""
         found: list[Finding] = []
         for finding in checks:
@@ -60,7 +60,7 @@ class Findings:
 
 
 # How an entry point deals with findings that arise before a stage has finished.
-Heed: TypeAlias = Callable[[Iterable[Finding]], object]
+type Heed = Callable[[Iterable[Finding]], object]
 
 
 def announce(checks: Iterable[Finding]) -> tuple[Verdict, ...]:

@@ -4,15 +4,15 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import pandas as pd
+lazy from sklearn import config_context
 
 from pacopp_stats.common.arrays import Matrix
 
-T = TypeVar("T")
 # From some rows to the table of them that an estimator is given.
-Layout: TypeAlias = Callable[[T], Any]
+type Layout[T] = Callable[[T], Any]
 
 _FILTERS = threading.RLock()
 _QUOTED = re.compile(r"""^Q\((['"])(.*?)\1\)(?=\[|$)""")
@@ -36,7 +36,7 @@ def as_table(x: Matrix, names: tuple[str, ...], labels: Mapping[str, Any]) -> pd
     return pd.DataFrame(columns)
 
 
-def fit_in_any(
+def fit_in_any[T](
     layouts: Iterable[Layout[T]], fit: Callable[[Layout[T]], Any]
 ) -> tuple[Any, Layout[T]]:
     """What `fit` gives in the first layout that it accepts, and that layout.
@@ -44,8 +44,6 @@ def fit_in_any(
     An estimator does not say whether it picks its columns by position or by name, and names such
     as ``site[T.north]`` are refused by some, so it can only be tried.
     """
-    from sklearn import config_context
-
     errors: dict[str, Exception] = {}
     for layout in layouts:
         try:

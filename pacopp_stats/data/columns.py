@@ -30,7 +30,7 @@ class Schema:
         *,
         optional: Collection[str] = (),
         outside: BoolArray | None = None,
-    ) -> "Columns":
+    ) -> Columns:
         """Read some or all of the columns from new data. New labels follow the log's."""
         schema = self if names is None else self.select(names)
         require_columns(frame, schema.kinds)
@@ -38,7 +38,7 @@ class Schema:
         return _complete_rows(frame, values, optional, outside, lambda kept: schema)
 
     def on_one_clock(
-        self, frame: pd.DataFrame, read: "Columns", names: Collection[str]
+        self, frame: pd.DataFrame, read: Columns, names: Collection[str]
     ) -> pd.DataFrame:
         """The clean frame, with the zoned times among these numbers on the clock of the first.
 
@@ -62,7 +62,7 @@ class Schema:
         labels = self.kinds[name].labels
         return None if labels is None else tuple(labels.categories.tolist())
 
-    def select(self, names: Collection[str]) -> "Schema":
+    def select(self, names: Collection[str]) -> Schema:
         """The schema of these columns alone."""
         return Schema({name: self.kinds[name] for name in names})
 
@@ -71,7 +71,7 @@ class Schema:
         return {name: save_kind(kind) for name, kind in self.kinds.items()}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
+    def from_json(cls, saved: Mapping[str, Any]) -> Schema:
         """The schema that `to_json` described."""
         try:
             return cls({name: load_kind(**kind) for name, kind in saved.items()})
@@ -109,7 +109,7 @@ class Columns:
     schema: Schema
     outside: int = 0
 
-    def take(self, chosen: IntArray) -> "Columns":
+    def take(self, chosen: IntArray) -> Columns:
         frame = self.frame.take(chosen).reset_index(drop=True)
         return replace(self, frame=frame, position=self.position[chosen])
 
@@ -209,7 +209,7 @@ def _complete_rows(
 class _Shared(dict[str, Any]):
     """pandas copies a frame's `attrs` in depth whenever a column is fetched. These never change."""
 
-    def __deepcopy__(self, memo: object) -> "_Shared":
+    def __deepcopy__(self, memo: object) -> _Shared:
         return self
 
 

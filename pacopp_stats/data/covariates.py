@@ -16,7 +16,7 @@ class Covariate:
     levels: tuple[object, ...] | None = None
     dated: bool = False
 
-    def take(self, rows: Selection) -> "Covariate":
+    def take(self, rows: Selection) -> Covariate:
         return replace(self, values=self.values[rows])
 
     def show(self, value: float) -> str:

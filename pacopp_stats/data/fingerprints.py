@@ -85,7 +85,7 @@ class Fingerprint:
     @classmethod
     def of(
         cls, log: pd.DataFrame, witnesses: Sequence[str], contexts: Sequence[str], marked: IntArray
-    ) -> "Fingerprint":
+    ) -> Fingerprint:
         names = list(dict.fromkeys([*witnesses, *contexts, *log.columns]))[:_MOST_COLUMNS]
         views = {(n, d): _hashes(log[n], d) for n in names for d in _decimals(log[n])}
         return cls(_labels(log.index), views, tuple(witnesses), tuple(contexts), marked)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,6 @@ from pacopp_stats.common.arrays import Array, BoolArray
 from pacopp_stats.data.storage import any_long
 from pacopp_stats.errors import DataError, listing, suggestion
 
-Pandas = TypeVar("Pandas", pd.DataFrame, pd.Series)
-
-_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 # The rows to try as a stray header. A title above one is short, and one repeat of it is enough.
 _HEADER_ROWS = 20
 
@@ -64,14 +61,9 @@ def is_partitioned(data: object) -> bool:
     return hasattr(type(data), "map_partitions")
 
 
-def detached(data: Pandas) -> Pandas:
-    """A copy that shares no edits with the original. From pandas 3 it costs nothing."""
-    return data.copy(deep=not _COPIES_ON_WRITE)
-
-
 def _to_pandas(data: Any) -> Any:
     if isinstance(data, pd.DataFrame):
-        return detached(data)
+        return data.copy(deep=False)
     try:
         data = data.collect() if hasattr(data, "sink_parquet") else data  # polars' LazyFrame
         frame = _converted(data)

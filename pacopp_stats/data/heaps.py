@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+lazy from scipy.interpolate import PchipInterpolator
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix
 from pacopp_stats.errors import BehaviorError
@@ -44,7 +45,7 @@ class Heaps:
     typical: float
 
     @classmethod
-    def find(cls, dose: FloatArray, name: str) -> "Heaps | None":
+    def find(cls, dose: FloatArray, name: str) -> Heaps | None:
         values, counts = np.unique(dose, return_counts=True)
         shares, towering = counts / len(dose) * (counts >= _FEWEST_TIED), _stands_out(counts, 2)
         ends = towering & np.isin(values, values[[0, -1]]) | (values == 0) & (
@@ -140,16 +141,14 @@ def _quantiles(
     values: FloatArray, counts: IntArray
 ) -> tuple[Callable[[FloatArray], FloatArray], Matrix]:
     """A smooth curve from ranks to doses, and the ranks that each value is spread over."""
-    from scipy.interpolate import PchipInterpolator
-
     above = counts.cumsum()
     middles = above - counts / 2
     if _evenly_rounded(counts):
         # The share of doses below the midpoint of two values is then known.
-        ranks, doses, half = above[:-1], (values[:-1] + values[1:]) / 2, counts / 2
+        ranks, doses, half = above[:-1].astype(float), (values[:-1] + values[1:]) / 2, counts / 2
     else:
         # A value that occurs once may be exact, and is given no width.
-        knot, half = _knots(counts), np.where(counts > 1, counts / 2, 0)
+        knot, half = _knots(counts), counts / 2 * (counts > 1)
         ranks, doses = middles[knot], values[knot]
     # The outermost values reach half a step outward, and the curve runs to there.
     first, last = 1.5 * values[[0, -1]] - 0.5 * values[[1, -2]]

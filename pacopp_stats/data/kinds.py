@@ -1,7 +1,7 @@
 """What kind of values one column holds, and how to read a column as that kind."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,10 @@ from pacopp_stats.data.limits import FEW_VALUES, MAX_ACTIONS, MAX_LEVELS, too_ma
 from pacopp_stats.errors import DataError
 
 # A "value" is a context that only a policy reads.
-Role: TypeAlias = Literal["context", "value", "number", "label", "action"]
+type Role = Literal["context", "value", "number", "label", "action"]
 # A NumPy array with NaN or NaT for a gap (Booleans with gaps are floats), a Categorical, or
 # pandas' integers with gaps or times with a zone.
-Values: TypeAlias = Any
+type Values = Any
 
 # Distinct texts enough to tell numbers, dates and labels apart.
 _PROBED = 2 * MAX_LEVELS
@@ -220,7 +220,7 @@ def _duration(name: str, spelt: str) -> float:
             return float(spelt)
         if not text.LIKE_NUMBER.fullmatch(spelt):  # pandas would take it for nanoseconds.
             return float(pd.Timedelta(spelt) / pd.Timedelta(days=1))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise DataError(
         f"column {name!r} holds {spelt!r}, but in the log it held durations, so it cannot be read. "

@@ -37,7 +37,7 @@ class Levels(tuple[Any, ...]):
 
     style: str
 
-    def __new__(cls, labels: Iterable[object], style: str = "") -> "Levels":
+    def __new__(cls, labels: Iterable[object], style: str = "") -> Levels:
         levels = super().__new__(cls, labels)
         levels.style = style
         return levels

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,6 @@ from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.data.labels import Levels, as_index
 from pacopp_stats.data.limits import MAX_ACTIONS
 from pacopp_stats.data.storage import style_of
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +28,13 @@ class Rows:
     reward: FloatArray
     x: Matrix
     heaps: Heaps | None = None  # by which the doses were spread
-    origin: "Rows | None" = None  # the same rows with their own actions, if these are coarser
+    origin: Rows | None = None  # the same rows with their own actions, if these are coarser
     # Whether follow-up ended before both the event and the horizon, so the reward is too low.
     censored: BoolArray | None = None
     _remembered: list[tuple[object, str, Any]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
-    def undecided(cls, source: pd.DataFrame, columns: Columns, hidden: tuple[str, ...]) -> "Rows":
+    def undecided(cls, source: pd.DataFrame, columns: Columns, hidden: tuple[str, ...]) -> Rows:
         """Cases that have had no action or reward yet."""
         size = len(columns.position)
         untaken = Covariate("", np.broadcast_to(0, size))
@@ -68,7 +66,7 @@ class Rows:
             visible = visible.take(self.columns.position)
         return tidied(visible, self.frame)
 
-    def take(self, chosen: IntArray) -> "Rows":
+    def take(self, chosen: IntArray) -> Rows:
         columns = self.columns.take(chosen)
         action, x = self.action.take(chosen), take_rows(self.x, chosen)
         censored = None if self.censored is None else self.censored[chosen]
@@ -77,7 +75,7 @@ class Rows:
             self.source, columns, self.hidden, action, reward, x, self.heaps, None, censored
         )
 
-    def once(self, owner: object, compute: Callable[[], T], purpose: str = "") -> T:
+    def once[T](self, owner: object, compute: Callable[[], T], purpose: str = "") -> T:
         """Compute a value one time for these rows: a user's function may be slow, or random."""
         for known_owner, known_purpose, value in self._remembered:
             if known_owner is owner and known_purpose == purpose:

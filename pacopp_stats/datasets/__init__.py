@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+lazy from statsmodels.datasets import randhie
 
 
 def health_insurance() -> pd.DataFrame:
@@ -33,8 +34,6 @@ def health_insurance() -> pd.DataFrame:
     >>> health_insurance().shape
     (3879, 5)
     """
-    from statsmodels.datasets import randhie
-
     raw = randhie.load_pandas().data
     person = raw.drop(columns="mdvis")
     raw = raw[person.ne(person.shift()).any(axis=1) & (raw["idp"] == 0)].reset_index(drop=True)

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 class AsLogged(Factor):
     """The action under the status quo, which is 1 in every row."""
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         what = f"for {fit.log.rows.action.name} " * bool(fit.log.steps)
         sentence = (
             f"The target {what}is the policy that produced the log, so no model of it was needed."
@@ -105,7 +105,7 @@ class ActionFactor(Factor):
         for each in self.logger.predictors(rows):
             yield LinearPredictor(each.width, each.columns, partial(nudge, each), each.counted)
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         log, weighting, action = fit.log, fit.weighting, fit.log.rows.action.name
         assumptions, caveat = [self._assumption(log)], ""
         if (heaps := log.rows.heaps) is not None:

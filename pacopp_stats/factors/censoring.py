@@ -161,7 +161,7 @@ class Censoring(Factor):
         lost = (self._followed(log.rows) < _UNREACHED) & (stop >= 0)
         return float(weight @ (held * lost) / (weight.sum() or 1))
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         log, name = fit.log, fit.log.reader.reward_name
         action = log.rows.action.name
         given = listing([*self.features.columns, action], most=31, quote=False)

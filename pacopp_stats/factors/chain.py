@@ -79,17 +79,17 @@ class Factor(ABC):
         return before
 
     @abstractmethod
-    def account(self, fit: "Fit") -> Account: ...
+    def account(self, fit: Fit) -> Account: ...
 
-    def check(self, log: PreparedLog, weighting: "Weighting") -> Iterator[Finding]:
+    def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         """Whether the log bears it out."""
         yield from ()
 
-    def explain(self, log: PreparedLog, weighting: "Weighting") -> Iterator[Finding]:
+    def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         """Given an infinite threshold, any reason why more rows would not mend it."""
         yield from ()
 
-    def predictors(self, rows: Rows) -> Iterator[LinearPredictor["Factor"]]:
+    def predictors(self, rows: Rows) -> Iterator[LinearPredictor[Factor]]:
         """Those of any model that it rests on, each giving the factor as it is when nudged."""
         yield from ()
 
@@ -101,7 +101,7 @@ class Factor(ABC):
         """If it reads the outcome: what fitting it adds to the errors of these weighted parts."""
         return 0.0
 
-    def unseen(self, log: PreparedLog, weighting: "Weighting") -> float:
+    def unseen(self, log: PreparedLog, weighting: Weighting) -> float:
         """The share of the target whose outcome it hides for good."""
         return 0.0
 
@@ -154,7 +154,7 @@ class Weighting:
         return self.logger.traits.flexible or any(each.flexible for each in self.later)
 
     @property
-    def later(self) -> list["Weighting"]:
+    def later(self) -> list[Weighting]:
         """Those of the steps that follow the first action."""
         return [each.weighting for each in self.chain if hasattr(each, "weighting")]
 
@@ -173,7 +173,7 @@ class Weighting:
         first = self.chain[: len(self.chain) - len(self.later)]
         return compose([each for each in first if not each.picks_cases], rows)[1]
 
-    def on(self, rows: Rows) -> "Weighting":
+    def on(self, rows: Rows) -> Weighting:
         """The same chain and caps, on other rows."""
         plain, ratios = compose(self.chain, rows)
         return replace(self, plain=plain, ratios=ratios)

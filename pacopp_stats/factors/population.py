@@ -66,7 +66,7 @@ class CaseWeights(Factor):
     def apply(self, before: Ratios, rows: Rows) -> Ratios:
         return before.among(self.sizes(rows))
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         unit, name = fit.log.split.sampling.words.unit, describe(self.value)
         if isinstance(self.value, Real):
             return Account(provisos=(f"no {unit} is larger than any here",) * bool(self.cluster))
@@ -138,7 +138,7 @@ class ActionCondition(Factor):
                 "policy, or leave behavior out to have it estimated.",
             )
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         if fit.weighting.ratios.as_taken:
             return Account()
         return Account(

@@ -44,7 +44,7 @@ def fit_recording(log: PreparedLog) -> Factor | None:
 class CountedAsMissed(Factor):
     """A row without a reward keeps its weight, and no limits cover it. That assumes nothing."""
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         return _told(fit, "counted as missed", "any such calibration row was counted as missed", "")
 
 
@@ -124,7 +124,7 @@ class Reweighted(Factor):
         columns = whitened(self.model.model.form, inputs)
         yield LinearPredictor(*columns, lambda: (score, score, moved))
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         given = listing([*fit.log.features.columns, fit.log.rows.action.name], most=31, quote=False)
         told = _told(
             fit,
@@ -150,7 +150,7 @@ class Reweighted(Factor):
         )
 
 
-def _told(fit: "Fit", briefly: str, fully: str, remedy: str) -> Account:
+def _told(fit: Fit, briefly: str, fully: str, remedy: str) -> Account:
     """How many rewards were missing, and what became of their rows."""
     if not (count := fit.totals.rows["unrewarded"]):
         return Account()

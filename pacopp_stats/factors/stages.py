@@ -80,7 +80,7 @@ class LaterStep(Factor):
         for each in weighting.chain[-1].predictors(own):
             yield replace(each, columns=partial(columns, each), nudge=partial(nudge, each))
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         log, weighting = self.passage.log, self.weighting
         weight, relative = weighting.ratios.weight, weighting.policy.relative
         totals = total_log(log, weighting.plain, weight, relative=relative)

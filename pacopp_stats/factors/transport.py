@@ -222,7 +222,7 @@ class Transport(Factor):
                 "use the same units, or give a population nearer to the log.",
             )
 
-    def account(self, fit: "Fit") -> Account:
+    def account(self, fit: Fit) -> Account:
         given = listing(self.inputs.features.columns, most=30, quote=False) or "nothing"
         form = " + ".join(["the formula's terms", *self.model.added])
         return Account(

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from pacopp_stats.formula.variables import CodedVariable, learn_variable
 
 # Adjacent columns: the product of some variables, each with its contrasts (columns by levels) if it
 # has levels.
-TermColumns: TypeAlias = tuple[tuple[str, FloatArray | None], ...]
+type TermColumns = tuple[tuple[str, FloatArray | None], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,7 @@ class Design:
         return tuple(dict.fromkeys(read))
 
     @classmethod
-    def fit(
-        cls, terms: Terms, frame: pd.DataFrame, training: IntArray, widest: int = 0
-    ) -> "Design":
+    def fit(cls, terms: Terms, frame: pd.DataFrame, training: IntArray, widest: int = 0) -> Design:
         """Learn knots and centring from the training rows, and levels from all rows.
 
         It may have a column for each training row, or as many as `widest` says.

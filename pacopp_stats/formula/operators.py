@@ -17,7 +17,6 @@ import pandas as pd
 
 from pacopp_stats.common.arrays import BoolArray
 from pacopp_stats.data import storage
-from pacopp_stats.data.frames import detached
 from pacopp_stats.data.labels import as_index, find_label
 from pacopp_stats.errors import listing
 from pacopp_stats.formula import literals
@@ -50,7 +49,7 @@ class Operators:
 
     def column(self, name: str) -> pd.Series:
         """The column as ordinary values, which the user's code may do as it likes with."""
-        return detached(literals.plain(self.labels(name)))
+        return literals.plain(self.labels(name)).copy(deep=False)
 
     def off_scale(self, name: str) -> BoolArray:
         """The rows whose label has no rank, since the log's scale does not have it."""

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -45,7 +45,10 @@ def parse_survival(
             "event was seen."
         )
     names = given["time"], given["event"]
-    return Survival(read(names[0]), read(names[1]), _horizon(given.get("horizon"), scope), names)
+    time, event = map(read, names)
+    # As a context, a column may be true or false in any spelling.
+    event = replace(event, roles=dict.fromkeys(event.columns, "context"))
+    return Survival(time, event, _horizon(given.get("horizon"), scope), names)
 
 
 def _horizon(code: str | None, scope: Mapping[str, Any]) -> float | None:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from patsy import PatsyError
 
@@ -17,7 +17,7 @@ from pacopp_stats.data.text import PLAIN_NUMBER, find_column
 from pacopp_stats.errors import FormulaError
 
 # The code of each variable in one product.
-Term: TypeAlias = tuple[str, ...]
+type Term = tuple[str, ...]
 
 DOT = "__other_columns__"
 QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"""

@@ -13,16 +13,17 @@ follows its tangent, so that any new case has a value and no cubic runs away.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import patsy
+lazy from scipy.interpolate import BSpline
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix
 from pacopp_stats.data.limits import MAX_COLUMNS, check_width
 from pacopp_stats.data.storage import days, wall_clock
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 # Far above any degree of use, and a bound on the work that a saved file can ask for.
 _DEGREES = range(21)
@@ -119,8 +120,6 @@ def _learn_bs(
 
 def _bs(state: State, x: Any, *_: Any, **__: Any) -> Matrix:
     """The B-spline basis, continued in straight lines beyond its bounds."""
-    from scipy.interpolate import BSpline
-
     x, knots, degree = as_floats(x).reshape(len(x)), state["knots"], state["degree"]
     if knots[0] == knots[-1]:
         return np.zeros((len(x), 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Pool:
     # A code for each row's independent unit; None if each is its own. The followers come first.
     units: IntArray | None = None
 
-    def take(self, rows: IntArray) -> "Pool":
+    def take(self, rows: IntArray) -> Pool:
         x, units = take_rows(self.x, rows), None if self.units is None else self.units[rows]
         return Pool(x, self.y[rows], self.weights[rows], self.action.take(rows), units)
 
@@ -70,11 +70,11 @@ class Band(Protocol):
         """Which of its pieces stand for an empty set."""
 
     @property
-    def linear(self) -> "LinearQuantiles | None":
+    def linear(self) -> LinearQuantiles | None:
         """Its coefficients, if it is linear."""
 
 
-Limits: TypeAlias = tuple[FloatArray, FloatArray]
+type Limits = tuple[FloatArray, FloatArray]
 
 
 @dataclass(frozen=True, eq=False)

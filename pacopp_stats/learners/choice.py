@@ -70,7 +70,7 @@ class Learner:
     gaps = ""
     threshold_use = "The limits were then shifted by"
 
-    def behind(self, band: Band) -> "Learner":
+    def behind(self, band: Band) -> Learner:
         """The learner as it turned out, given the band that it fitted."""
         return self
 

@@ -58,7 +58,7 @@ class RewardMixture:
         lower, upper = np.append(point[::2], mode - radius), np.append(point[1::2], mode + radius)
         return Pieces(row[order], lower[order], upper[order])
 
-    def _take(self, rows: IntArray) -> "RewardMixture":
+    def _take(self, rows: IntArray) -> RewardMixture:
         return RewardMixture(*(part.take(rows, axis=1) for part in vars(self).values()))
 
     def _components(self, at: FloatArray) -> tuple[Matrix, Matrix]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from pacopp_stats.common.arrays import Array, FloatArray, Matrix
 from pacopp_stats.learners.residuals import Predict, Residuals, fit_residual_quantiles
@@ -47,8 +48,6 @@ def fit_network(
     rows: Residuals, loss: Loss, start: FloatArray, rng: np.random.Generator
 ) -> tuple[Network, float]:
     """The network that does best on held-out rows, from constant outputs; and its loss there."""
-    from scipy.optimize import minimize
-
     fitted, held = map(_in_single_precision, rows.split())
     inputs = rows.features.shape[1] + 1
     inner = rng.normal(size=(_HIDDEN, inputs))

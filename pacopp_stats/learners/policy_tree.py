@@ -64,7 +64,7 @@ class Node:
     action: int
     total: float
     fork: Fork | None = None
-    branches: tuple["Node", ...] = ()  # for no, and for yes
+    branches: tuple[Node, ...] = ()  # for no, and for yes
     bonus: float = 0.0  # from moving the fork once its branches were totalled
 
     @property
@@ -85,7 +85,7 @@ class Node:
                 chosen[own] = branch.choose(contexts, rows[own])
         return chosen
 
-    def prunings(self) -> Iterator["Node"]:
+    def prunings(self) -> Iterator[Node]:
         """The trees that lack just one of its last forks."""
         if self.forks == 1:
             yield Node(self.action, self.total)
@@ -171,7 +171,7 @@ def _grow(contexts: Sequence[Covariate], scores: Matrix, rows: IntArray, depth: 
 
 
 def _root_gains(
-    tree: Node, contexts: Sequence[Covariate], scores: Matrix, rows: IntArray, axes: list["_Axis"]
+    tree: Node, contexts: Sequence[Covariate], scores: Matrix, rows: IntArray, axes: list[_Axis]
 ) -> list[Array]:
     """The tree's total with its root at each cut, and its branches as they are."""
     no, yes = (scores[each.choose(contexts, rows), np.arange(len(rows))] for each in tree.branches)

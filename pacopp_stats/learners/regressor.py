@@ -6,6 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from sklearn.base import clone
+lazy from sklearn.pipeline import Pipeline
+lazy from sklearn.utils.validation import has_fit_parameter
 
 from pacopp_stats.common.arrays import Matrix
 from pacopp_stats.common.foreign import Layout, fit_in_any, one_at_a_time
@@ -34,8 +37,6 @@ def fit_regressor(make: Callable[[float], Any], training: Training) -> QuantileB
 
 def _fitted(template: Any, sample: Training) -> tuple[Any, Layout[Matrix]]:
     """A seeded copy of the regressor, fitted with weights or else on rows drawn by weight."""
-    from sklearn.base import clone
-
     regressor = clone(template)
     for name, value in regressor.get_params().items():
         if name.rpartition("__")[2] == "random_state" and value is None:
@@ -65,9 +66,6 @@ def _layouts(sample: Training) -> Iterator[Layout[Matrix]]:
 
 def _weight_keyword(regressor: Any) -> str | None:
     """The argument of `fit` that takes weights, if there is one."""
-    from sklearn.pipeline import Pipeline
-    from sklearn.utils.validation import has_fit_parameter
-
     if isinstance(regressor, Pipeline):
         name, last = regressor.steps[-1]
         keyword = _weight_keyword(last)

@@ -51,7 +51,7 @@ class Residuals:
     values: FloatArray
     weights: FloatArray
 
-    def split(self) -> tuple["Residuals", "Residuals"]:
+    def split(self) -> tuple[Residuals, Residuals]:
         """Four fifths to fit on, and a fifth that says when to stop."""
         cut = len(self.values) * 4 // 5
         fitted = Residuals(self.features[:cut], self.values[:cut], self.weights[:cut])

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 
@@ -29,9 +28,9 @@ _UPDATES = 12
 # In standard deviations. A wild value then has no more say than one that is merely far out.
 _FAR_CONTEXT, _FAR_RESIDUAL = 30.0, 4.0
 
-Shape: TypeAlias = tuple[int, int]  # a column, and 0 for itself, k for a wave, or -1 for ones
-Group: TypeAlias = tuple[tuple[Shape, Shape], ...]
-Shapes: TypeAlias = Callable[[Shape], FloatArray]
+type Shape = tuple[int, int]  # a column, and 0 for itself, k for a wave, or -1 for ones
+type Group = tuple[tuple[Shape, Shape], ...]
+type Shapes = Callable[[Shape], FloatArray]
 _ONES = (0, -1)
 
 
@@ -45,7 +44,7 @@ class Axis:
     spread: float
 
     @classmethod
-    def of(cls, values: FloatArray) -> "Axis":
+    def of(cls, values: FloatArray) -> Axis:
         kept = np.sort(values)[np.linspace(0, len(values) - 1, 65).astype(int)]
         knots, counts = np.unique(kept, return_counts=True)
         ranks = (counts.cumsum() - counts / 2) / len(kept)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
 from pacopp_stats.common.arrays import FloatArray, Matrix, blocks
 from pacopp_stats.common.foreign import one_at_a_time
@@ -20,8 +21,6 @@ def _forest(rows: Residuals, levels: list[float], rng: np.random.Generator) -> P
     It splits on squared error, which the manual of R's ``grf::quantile_forest`` gives as the
     approach of Meinshausen (2006).
     """
-    from sklearn.ensemble import RandomForestRegressor
-
     size, width = rows.features.shape
     forest = RandomForestRegressor(
         n_estimators=_TREES,
@@ -58,14 +57,14 @@ def _forest(rows: Residuals, levels: list[float], rng: np.random.Generator) -> P
 
 def _boosting(rows: Residuals, levels: list[float], rng: np.random.Generator) -> Predict:
     """Boosted trees for the mean, and then for each side's quantile of what the mean leaves."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
     # Given weights and more values than bins, scikit-learn spends most of its time on binning.
     distinct = [np.unique(column) for column in rows.features.T]
     edges = [((values[1:] + values[:-1]) / 2)[:: len(values) // 255 + 1] for values in distinct]
 
     def binned(features: Matrix) -> Matrix:
-        return np.column_stack([*map(np.searchsorted, edges, features.T)]).astype(float)
+        return np.column_stack([*map(np.searchsorted, edges, features.T, strict=True)]).astype(
+            float
+        )
 
     rows = replace(rows, features=binned(rows.features))
     fitted, held = rows.split()

@@ -33,7 +33,7 @@ class Watched:
     schema: Schema  # of the reward's columns
 
     @classmethod
-    def of(cls, fit: Fit) -> "Watched":
+    def of(cls, fit: Fit) -> Watched:
         options, reader = fit.options, fit.log.reader
         if options.case_weights is not None or fit.log.request.action_condition is not None:
             raise PacoppError(
@@ -76,7 +76,7 @@ class Watched:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Watched":
+    def from_json(cls, saved: Mapping[str, Any]) -> Watched:
         expression, schema = (
             load_expression(saved["reward"], typed=True),
             Schema.from_json(saved["columns"]),
@@ -106,7 +106,7 @@ class Weigher:
     usual: float  # the most that nearly all of the log's weights come to
 
     @classmethod
-    def of(cls, fit: Fit) -> "Weigher":
+    def of(cls, fit: Fit) -> Weigher:
         policy, logger, behavior = fit.weighting.policy, fit.weighting.logger, fit.options.behavior
         stated = stated_policies(behavior)
         table = {

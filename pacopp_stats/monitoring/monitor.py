@@ -58,7 +58,7 @@ class Monitor(Printable, PicklesCode):
         """Whether the limits have been shown to miss more than epsilon. It stays true."""
         return bool(self._raised)
 
-    def update(self, batch: Any) -> "Monitor":
+    def update(self, batch: Any) -> Monitor:
         """Take in rows that neither it nor the fit has seen. A refused batch changes nothing."""
         watched, predictor, frame = self._watched, self._predictor, as_frame(batch)
         outside = predictor.domain.excludes(frame)
@@ -101,7 +101,7 @@ class Monitor(Printable, PicklesCode):
         if len(periods) > 1 and periods[-2][0] < self._stride:
             periods[-2:] = [_merged(*periods[-2:])]
         if len(periods) > _MOST_PERIODS:
-            periods[:-1] = map(_merged, periods[:-1:2], periods[1:-1:2])
+            periods[:-1] = map(_merged, periods[:-1:2], periods[1:-1:2], strict=True)
             self._stride *= 2
         if not self._raised and evidence >= -math.log(self._watched.delta):
             batches, seen = np.sum(periods, axis=0)[:2].astype(int).tolist()

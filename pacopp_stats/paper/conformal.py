@@ -44,7 +44,7 @@ class RewardDensity:
     @classmethod
     def fit(
         cls, learner: Learner, rows: Rows, training: IntArray, draws: int, rng: np.random.Generator
-    ) -> "RewardDensity":
+    ) -> RewardDensity:
         """Read the mean and standard deviation off two of the learner's quantiles."""
         x, y = _with_action(rows.x, rows.action.values, len(rows.labels)), rows.reward[training]
         band = learner.fit(Training(take_rows(x, training), y, np.ones(len(y)), _ONE_SD, x, rng))
@@ -103,7 +103,7 @@ class DistanceGrid:
     unbounded: float
 
     @classmethod
-    def calibrate(cls, scores: FloatArray, weights: FloatArray, epsilon: float) -> "DistanceGrid":
+    def calibrate(cls, scores: FloatArray, weights: FloatArray, epsilon: float) -> DistanceGrid:
         order = scores.argsort()
         scores, below = scores[order], np.append(0, weights[order].cumsum())
         # Rounding must not decide a tie, which equal weights make common.

@@ -36,9 +36,7 @@ class ScoreGrid:
     epsilon: float
 
     @classmethod
-    def around(
-        cls, pilot: Scored, rewards: FloatArray, epsilon: float, delta: float
-    ) -> "ScoreGrid":
+    def around(cls, pilot: Scored, rewards: FloatArray, epsilon: float, delta: float) -> ScoreGrid:
         evidence, scores = pilot.evidence(epsilon), pilot.scores[np.isfinite(pilot.scores)]
         if not len(scores):
             return cls((np.nanstd(rewards) or 1) / _SCORE_STEPS, -np.inf, np.inf, scores, epsilon)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import numpy as np
@@ -15,8 +15,6 @@ from pacopp_stats.data.labels import is_text
 from pacopp_stats.data.limits import MAX_LEVELS
 from pacopp_stats.errors import DataError
 from pacopp_stats.study.log import Request
-
-T = TypeVar("T")
 
 _FAN_IN = 4
 # This many rows train, and as many again of the calibration rows join them for the checks.
@@ -33,12 +31,14 @@ class Parts:
     size: int
 
     @classmethod
-    def count(cls, data: Any) -> "Parts":
+    def count(cls, data: Any) -> Parts:
         frames = data.to_delayed()
         edges = np.cumsum([0, *dask.compute(*map(dask.delayed(len), frames))])
         return cls(frames, edges[:-1], int(edges[-1]))
 
-    def fold(self, function: Callable[..., T], shared: object, combine: Callable[[T, T], T]) -> T:
+    def fold[T](
+        self, function: Callable[..., T], shared: object, combine: Callable[[T, T], T]
+    ) -> T:
         """``function(shared, frame, start)`` on each part, combined in a fixed order."""
         shared = opaque(shared)
         pairs = zip(self.frames, self.starts.tolist(), strict=True)
@@ -72,7 +72,7 @@ class Draw:
     contexts: list[str]  # those of the labelled columns that may not be labels
 
     @classmethod
-    def plan(cls, request: Request, example: pd.DataFrame, size: int) -> "Draw":
+    def plan(cls, request: Request, example: pd.DataFrame, size: int) -> Draw:
         options = request.options
         # Actions and groups cannot be counted before there is a sample.
         plan = request.share_plan(actions=None if request.targets[0].continuous else 2, groups=1)

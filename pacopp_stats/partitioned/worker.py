@@ -62,7 +62,7 @@ class PartTotals:
     sums: FloatArray
     findings: tuple[Finding, ...] = ()
 
-    def __add__(self, other: "PartTotals") -> "PartTotals":
+    def __add__(self, other: PartTotals) -> PartTotals:
         if not (self.evidence and other.evidence):
             some = self if self.evidence else other
             return replace(some, totals=self.totals + other.totals, mark=self.mark + other.mark)
@@ -70,8 +70,8 @@ class PartTotals:
             self.totals + other.totals,
             self.mark + other.mark,
             self.weights.add(other.weights, fill_value=0),
-            list(map(merged, self.evidence, other.evidence)),
-            list(map(merged, self.samples, other.samples)),
+            list(map(merged, self.evidence, other.evidence, strict=True)),
+            list(map(merged, self.samples, other.samples, strict=True)),
             self.sums + other.sums,
             self.findings or other.findings,
         )

@@ -33,13 +33,13 @@ class Course:
     beyond: FloatArray  # each score, less its threshold
 
     @classmethod
-    def of(cls, fit: Fit) -> "Course | None":
+    def of(cls, fit: Fit) -> Course | None:
         if (moment := fit.log.split.moment) is None:
             return None
         return fit.log.rows.once(fit.calibrations, lambda: cls._scored(fit, moment))
 
     @classmethod
-    def _scored(cls, fit: Fit, moment: IntArray) -> "Course | None":
+    def _scored(cls, fit: Fit, moment: IntArray) -> Course | None:
         log, ratios = fit.log, fit.weighting.ratios
         threshold = fit.thresholds[log.split.group]
         rows = np.flatnonzero(fit.counted & np.isfinite(threshold) & ~np.isnan(log.rows.reward))
@@ -110,7 +110,7 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
         return p_value(weight * (epsilon - course.missed[rows]), epsilon * weight.max())
 
     rows, name = min(windows, key=chance), fit.options.time
-    since, rate, found = course.when(rows[0]), course.rate(rows), ""
+    since, rate, found = course.when(int(rows[0])), course.rate(rows), ""
     # A slow trend shows in the scores long before it does in any one window's misses.
     rising, last = course.trend()
 
@@ -118,10 +118,10 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
         """In a weekly cycle, some earlier stretch was at least half as far over epsilon."""
         return rate > max((1 + TOLERANCE) * epsilon, 2 * course.worst(size, before) - epsilon)
 
-    if chance(rows) < _LEVEL and is_new(rate, len(rows), rows[0] - len(rows)):
+    if chance(rows) < _LEVEL and is_new(rate, len(rows), int(rows[0]) - len(rows)):
         found = f"from {name} = {since} on, the limits miss {percent(rate)}"
     elif rising < _LEVEL and is_new(last, len(windows[1]), len(period) // 2):
-        since = course.when(windows[-1][0])
+        since = course.when(int(windows[-1][0]))
         found = f"by {name} = {course.when(-1)}, the limits miss about {percent(round(last, 2))}"
     if found:
         yield Refusal(
@@ -131,5 +131,5 @@ def check_drift(fit: Fit) -> Iterator[Finding]:
             "once that spans several times; or add a context that explains the change, such as the "
             "day of the week.",
         )
-    since, rate = course.when(windows[2][0]), course.rate(windows[2])
+    since, rate = course.when(int(windows[2][0])), course.rate(windows[2])
     yield Verdict("Drift", rate, f"{percent(rate)} missed from {name} = {since} on")

@@ -7,7 +7,6 @@ and then its regions may too. No reward is ever read.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -34,7 +33,7 @@ from pacopp_stats.weights.caps import Cap, cap_weights
 from pacopp_stats.weights.ratios import Ratios
 
 # How a log is made ready again, for a narrower domain and on the same split.
-Again: TypeAlias = Callable[[Request], PreparedLog]
+type Again = Callable[[Request], PreparedLog]
 # Up to the first weight a case is never thin, and beyond the last it is in a hole.
 _CAPS = np.geomspace(1, 10_000, 41)
 _THIN = 10.0
@@ -84,8 +83,8 @@ def narrowed(
 def _without_thin(
     log: PreparedLog,
     weighting: Weighting,
-    needs: "_Needs",
-    find: "_Finder",
+    needs: _Needs,
+    find: _Finder,
     again: Again,
     delta: float,
 ) -> tuple[PreparedLog, Weighting] | None:
@@ -178,7 +177,7 @@ class _Needs:
         return (raised > need[worth.argmax()]) & (raised * self.boost > _THIN * (1 + 1e-9))
 
 
-_Finder: TypeAlias = Callable[[PreparedLog, Weighting], _Needs | None]
+type _Finder = Callable[[PreparedLog, Weighting], _Needs | None]
 
 
 def _frame_needs(log: PreparedLog, weighting: Weighting) -> _Needs | None:

@@ -6,7 +6,6 @@ before it as its contexts.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from pacopp_stats.policies.regimes import at_stage
 from pacopp_stats.study.log import Passage, PreparedLog, Request
 from pacopp_stats.study.options import Options
 
-Prepare: TypeAlias = Callable[[Request, pd.DataFrame, Heed, BoolArray], PreparedLog]
+type Prepare = Callable[[Request, pd.DataFrame, Heed, BoolArray], PreparedLog]
 # A rule says who had no decision if it is right for this share of the rows, both ways round.
 _EXACT = 0.95
 # More blank actions than this share, in people who were followed on, are no slips of the pen.

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -13,7 +12,7 @@ from pacopp_stats.data.rows import Rows
 from pacopp_stats.policies.distributions import Actions
 from pacopp_stats.policies.values import columns_read, numbers
 
-LoggerActions: TypeAlias = Callable[[], Actions]
+type LoggerActions = Callable[[], Actions]
 
 
 class Policy(ABC):
@@ -61,7 +60,7 @@ class Policy(ABC):
         return any(callable(value) or hasattr(value, "feature_names_in_") for value in values)
 
     @property
-    def bare(self) -> "Policy":
+    def bare(self) -> Policy:
         """The policy without any record of where it was learnt."""
         return self
 
@@ -81,7 +80,7 @@ class Policy(ABC):
         """The actions that it takes, in a few words."""
         return "a wanted action"
 
-    def parts(self) -> tuple["Policy", ...]:
+    def parts(self) -> tuple[Policy, ...]:
         """The policies that it is made of."""
         return ()
 
@@ -89,7 +88,7 @@ class Policy(ABC):
         """Its own numbers, expressions, functions and tables."""
         return ()
 
-    def walk(self) -> Iterator["Policy"]:
+    def walk(self) -> Iterator[Policy]:
         yield self
         for part in self.parts():
             yield from part.walk()

@@ -8,7 +8,7 @@ Labels are coded from 0, and one code past the last stands for any that the log 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Shared:
     def quantile(self, level: FloatArray) -> Array:
         return self._below.searchsorted(level * self._below[-1])
 
-    def take(self, rows: Selection) -> "Shared":
+    def take(self, rows: Selection) -> Shared:
         return self
 
 
@@ -55,18 +55,16 @@ class Catalogue(Mixture):
     bounded: bool = True
 
     @classmethod
-    def shared(cls, chances: FloatArray, untried: tuple[object, ...] = ()) -> "Catalogue":
+    def shared(cls, chances: FloatArray, untried: tuple[object, ...] = ()) -> Catalogue:
         part = Shared(np.append(chances, max(1 - chances.sum(), 0) * bool(untried)))
         return cls((part,), (1.0,), len(chances), untried)
 
     @classmethod
-    def picked(cls, codes: IntArray, count: int, untried: tuple[object, ...] = ()) -> "Catalogue":
+    def picked(cls, codes: IntArray, count: int, untried: tuple[object, ...] = ()) -> Catalogue:
         return cls((Point(codes),), (1.0,), count, untried)
 
     @classmethod
-    def mixed(
-        cls, laws: Sequence["Catalogue"], shares: Sequence[FloatArray | float]
-    ) -> "Catalogue":
+    def mixed(cls, laws: Sequence[Catalogue], shares: Sequence[FloatArray | float]) -> Catalogue:
         pairs = list(zip(laws, shares, strict=True))
         return cls(
             tuple(part for law in laws for part in law.parts),
@@ -122,7 +120,7 @@ class Catalogue(Mixture):
 
 
 # Either law of labels. Both have `chance`, `floor`, `ceiling` and `untried`.
-Labels: TypeAlias = Categorical | Catalogue
+Labels = Categorical | Catalogue
 
 
 def mix(laws: Sequence[Actions], shares: Sequence[FloatArray | float]) -> Actions:

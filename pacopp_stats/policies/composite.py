@@ -17,8 +17,8 @@ from pacopp_stats.policies.base import LoggerActions, Policy
 from pacopp_stats.policies.catalogues import mix
 from pacopp_stats.policies.discrete import Always, Discrete, Rule, Uniform
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses, Either, Normal
-from pacopp_stats.policies.regimes import Regime
 from pacopp_stats.policies.mixtures import Stretch
+from pacopp_stats.policies.regimes import Regime
 from pacopp_stats.policies.values import Value, check_value, describe, numbers, require, truths
 
 

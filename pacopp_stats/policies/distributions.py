@@ -7,7 +7,7 @@ such axis, or one of length 1, and broadcasts.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special
@@ -41,7 +41,7 @@ class Categorical:
     untried: tuple[object, ...] = ()
 
     @classmethod
-    def constant(cls, chances: FloatArray, untried: tuple[object, ...] = ()) -> "Categorical":
+    def constant(cls, chances: FloatArray, untried: tuple[object, ...] = ()) -> Categorical:
         return cls(chances[:, None], chances, chances, untried)
 
     def chance(self, taken: Array) -> FloatArray:
@@ -58,7 +58,7 @@ class Categorical:
         with np.errstate(divide="ignore"):
             return np.log(self.chance(taken))
 
-    def take(self, rows: Selection) -> "Categorical":
+    def take(self, rows: Selection) -> Categorical:
         return replace(self, chances=take_parameter(self.chances, rows))
 
 
@@ -66,7 +66,7 @@ class Density(Protocol):
     """All that weights need of a logger."""
 
     def log_density(self, taken: Array) -> FloatArray: ...
-    def take(self, rows: Selection) -> "Density": ...
+    def take(self, rows: Selection) -> Density: ...
 
 
 class Doses(Density, Protocol):
@@ -74,10 +74,10 @@ class Doses(Density, Protocol):
 
     def cdf(self, dose: FloatArray) -> FloatArray: ...
     def quantile(self, level: FloatArray) -> FloatArray: ...
-    def take(self, rows: Selection) -> "Doses": ...
+    def take(self, rows: Selection) -> Doses: ...
 
 
-Actions: TypeAlias = Categorical | Doses
+type Actions = Categorical | Doses
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Normal:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self.mean + self.sd * special.ndtri(level)
 
-    def take(self, rows: Selection) -> "Normal":
+    def take(self, rows: Selection) -> Normal:
         return Normal(take_parameter(self.mean, rows), take_parameter(self.sd, rows))
 
 
@@ -109,7 +109,7 @@ class NormalMixture:
     sds: FloatArray
 
     def _components(self) -> list[tuple[float, Normal]]:
-        return list(zip(self.shares, map(Normal, self.means, self.sds), strict=True))
+        return list(zip(self.shares, map(Normal, self.means, self.sds, strict=True), strict=True))
 
     def log_density(self, taken: Array) -> FloatArray:
         parts = [np.log(share) + law.log_density(taken) for share, law in self._components()]
@@ -127,7 +127,7 @@ class NormalMixture:
     def quantile(self, level: FloatArray) -> FloatArray:
         return np.asarray(np.interp(level, *self._inverse))
 
-    def take(self, rows: Selection) -> "NormalMixture":
+    def take(self, rows: Selection) -> NormalMixture:
         return self
 
 
@@ -147,7 +147,7 @@ class Law:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self.frozen.ppf(level)
 
-    def take(self, rows: Selection) -> "Law":
+    def take(self, rows: Selection) -> Law:
         args = [take_parameter(np.asarray(value), rows) for value in self.frozen.args]
         named = {
             name: take_parameter(np.asarray(value), rows)
@@ -180,7 +180,7 @@ class RandomVariable:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self._variable.icdf(level)
 
-    def take(self, rows: Selection) -> "RandomVariable":
+    def take(self, rows: Selection) -> RandomVariable:
         return RandomVariable(self.make, self.positions[rows])
 
 
@@ -201,7 +201,7 @@ class Rescaled:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self.offset + self.scale * self.base.quantile(level)
 
-    def take(self, rows: Selection) -> "Rescaled":
+    def take(self, rows: Selection) -> Rescaled:
         return Rescaled(
             self.base.take(rows),
             take_parameter(self.offset, rows),
@@ -226,7 +226,7 @@ class Either:
     def quantile(self, level: FloatArray) -> FloatArray:
         return np.where(self.holds, self.then.quantile(level), self.otherwise.quantile(level))
 
-    def take(self, rows: Selection) -> "Either":
+    def take(self, rows: Selection) -> Either:
         return Either(self.holds[rows], self.then.take(rows), self.otherwise.take(rows))
 
 
@@ -256,7 +256,7 @@ class Truncated:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self.base.quantile(self.below + level * self.mass).clip(self.low, self.high)
 
-    def take(self, rows: Selection) -> "Truncated":
+    def take(self, rows: Selection) -> Truncated:
         each = (take_parameter(v, rows) for v in (self.low, self.high, self.below, self.mass))
         low, high, below, mass = each
         return Truncated(self.base.take(rows), low, high, below, mass, self.gaps)

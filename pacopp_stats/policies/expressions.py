@@ -39,7 +39,7 @@ def _parse(expression: str, columns: Collection[str]) -> ast.expr:
 
     try:
         tree = ast.parse(_SPECIAL.sub(plain, expression).strip(), mode="eval")
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         raise PolicyError(
             f"{expression!r} is neither a column nor an expression, so the policy cannot be worked "
             "out. Test equality with ==, put names with spaces in `backticks`, and write a "

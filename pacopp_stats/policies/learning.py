@@ -84,7 +84,7 @@ class Learn(Policy):
     def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         raise AssertionError("a target is learnt before its actions are asked for")
 
-    def learn(self, training: pd.DataFrame, fingerprint: Fingerprint) -> "Learnt":
+    def learn(self, training: pd.DataFrame, fingerprint: Fingerprint) -> Learnt:
         assert self.how is not None
         try:
             given = self.how(training)

@@ -77,7 +77,7 @@ class Stretch:
     def quantile(self, level: FloatArray) -> FloatArray:
         return self.start + level * self.width
 
-    def take(self, rows: Selection) -> "Stretch":
+    def take(self, rows: Selection) -> Stretch:
         return Stretch(take_parameter(self.start, rows), take_parameter(self.width, rows))
 
 
@@ -96,7 +96,7 @@ class Point:
     def quantile(self, level: FloatArray) -> Array:
         return self.values + np.zeros(np.shape(level), dtype=self.values.dtype)
 
-    def take(self, rows: Selection) -> "Point":
+    def take(self, rows: Selection) -> Point:
         return Point(take_parameter(self.values, rows))
 
 
@@ -131,10 +131,10 @@ class Move:
         def share(start: FloatArray | float, stop: FloatArray | float) -> FloatArray:
             return np.maximum(law.cdf(np.array(stop)) - law.cdf(np.array(start)), 0)
 
-        for start, stop in (-inf, np.nextafter(low, -inf)), (np.nextafter(high, inf), inf):
-            if start < stop:
-                pieces.append((truncate(law, start, stop), share(start, stop)))
-        moving = [(np.asarray(low), np.asarray(high))]
+        for side in (-inf, np.nextafter(low, -inf)), (np.nextafter(high, inf), inf):
+            if side[0] < side[1]:
+                pieces.append((truncate(law, *side), share(*side)))
+        moving: list[tuple[FloatArray, FloatArray]] = [(np.asarray(low), np.asarray(high))]
         for atom, first, last in self._joining():
             first, last = first.clip(low, high), last.clip(low, high)
             start, stop = moving.pop()

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,7 +34,7 @@ class Question:
         return np.array([place is not None for place in places])[codes] == self.answer
 
 
-Leaf: TypeAlias = tuple[tuple[Question, ...], Hashable]
+type Leaf = tuple[tuple[Question, ...], Hashable]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection, Sized
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pacopp_stats.common.arrays import Array, FloatArray, Selection
-from pacopp_stats.data.frames import detached
 from pacopp_stats.data.rows import Rows
 from pacopp_stats.data.storage import is_short, widen
 from pacopp_stats.data.text import find_column
@@ -16,7 +15,7 @@ from pacopp_stats.errors import PolicyError, listing, suggestion
 from pacopp_stats.formula.literals import spelt_numbers
 from pacopp_stats.policies.expressions import names_in, work_out
 
-Value: TypeAlias = float | str | Callable[[pd.DataFrame], Any]
+type Value = float | str | Callable[[pd.DataFrame], Any]
 
 
 def check_value(value: object, role: str) -> None:
@@ -68,7 +67,7 @@ def call(
     only: Selection | None = None,
 ) -> Any:
     """What a user's function returns for these rows, or for `only` some of them."""
-    frame = detached(rows.visible if only is None else rows.visible.iloc[only])
+    frame = rows.visible.iloc[slice(None) if only is None else only]
     try:
         with np.errstate(all="ignore"):
             return function(frame)

@@ -129,7 +129,7 @@ class Domain:
         return {"condition": condition, "left_out": regions, "share": self.share}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Domain":
+    def from_json(cls, saved: Mapping[str, Any]) -> Domain:
         criterion = None
         if (condition := saved["condition"]) is not None:
             criterion = Criterion(condition["text"], Schema.from_json(condition["columns"]))

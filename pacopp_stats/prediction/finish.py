@@ -22,7 +22,7 @@ class Finish:
     usual: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
-    def fit(cls, rewards: FloatArray, reward_range: tuple[float, float]) -> "Finish":
+    def fit(cls, rewards: FloatArray, reward_range: tuple[float, float]) -> Finish:
         """From the training rewards."""
         if not len(rewards):
             return cls(False, 0.0, *reward_range)

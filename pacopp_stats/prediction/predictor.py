@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from dask.dataframe.utils import make_meta
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, Selection, take_rows
 from pacopp_stats.common.findings import Caution, announce
@@ -155,8 +156,6 @@ def _new_levels(frame: pd.DataFrame, name: str, rows: BoolArray) -> Caution:
 
 
 def _by_partition(predict: Callable[[Any], object], data: Any) -> Any:
-    from dask.dataframe.utils import make_meta
-
     return data.map_partitions(predict, meta=predict(make_meta(data)))
 
 

@@ -34,7 +34,7 @@ class Outline:
         return {"columns": self.schema.to_json(), "parts": parts, "words": self.words}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Outline":
+    def from_json(cls, saved: Mapping[str, Any]) -> Outline:
         schema = Schema.from_json(saved["columns"])
         parts = tuple(_part(len(schema.kinds), **part) for part in saved["parts"])
         if not parts:

@@ -4,11 +4,10 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import TypeAlias
 
 from pacopp_stats.errors import PacoppError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _ANYONE_MAY_WRITE = 0o222
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib import dates, ticker
 
 from pacopp_stats.common.arguments import column_name, one_of
 from pacopp_stats.common.arrays import FloatArray, IntArray, take_rows, thinned
@@ -101,8 +102,6 @@ def _draw_intervals(fit: Fit, ax: Axes, context: Covariate) -> None:
 
 def _horizontal_axis(ax: Axes, context: Covariate) -> FloatArray:
     """Label the axis, and give each row's place on it: NaN for a level that is left out."""
-    from matplotlib import dates
-
     ax.set_xlabel(short(context.name, 60))
     if context.dated:
         ax.xaxis_date()
@@ -298,8 +297,6 @@ def _line(fit: Fit, place: int) -> dict[str, object]:
 
 def _draw_weights(fit: Fit, ax: Axes) -> None:
     """The log's rows and the target's cases, each by weight. Under good overlap they coincide."""
-    from matplotlib import ticker
-
     weight, overall = fit.weighting.ratios.weight, weight_table(fit.log, fit.totals).iloc[0]
     positive = weight[weight > 0]
     caps = [cap.value for cap in fit.weighting.caps if cap.value > 0]

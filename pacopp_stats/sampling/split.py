@@ -40,7 +40,7 @@ class Split:
     def positions(self, rows: Selection) -> IntArray:
         return np.arange(len(self.group))[rows]
 
-    def take(self, rows: IntArray) -> "Split":
+    def take(self, rows: IntArray) -> Split:
         sampling, group = self.sampling.take(rows), self.group[rows]
         calibrating, moment = self.calibrating[rows], self.moment
         moment = None if moment is None else moment[rows]

@@ -49,10 +49,10 @@ class Sampling:
     def words(self) -> Wording:
         return Wording()
 
-    def take(self, rows: Selection) -> "Sampling":
+    def take(self, rows: Selection) -> Sampling:
         return self
 
-    def within(self, group: IntArray) -> "Sampling":
+    def within(self, group: IntArray) -> Sampling:
         """The same, with a unit counted once for each group that it has rows in."""
         return self
 
@@ -90,11 +90,11 @@ class Sampling:
         """From the weight with which a row enters its unit's term, to its own weight."""
         return 1.0
 
-    def weighted(self, weights: FloatArray, group: IntArray) -> "Sampling":
+    def weighted(self, weights: FloatArray, group: IntArray) -> Sampling:
         """The same units, where rows count by these weights."""
         return self
 
-    def followed_by(self, rows: int) -> "Sampling":
+    def followed_by(self, rows: int) -> Sampling:
         """With so many more rows, each a unit of its own."""
         return self
 
@@ -173,10 +173,10 @@ class Clustered(Sampling):
             f"cluster out and make {name} a context.",
         )
 
-    def take(self, rows: Selection) -> "Clustered":
+    def take(self, rows: Selection) -> Clustered:
         return replace(self, codes=self.codes[rows])
 
-    def within(self, group: IntArray) -> "Clustered":
+    def within(self, group: IntArray) -> Clustered:
         pairs = self.codes * (int(group.max(initial=0)) + 1) + group
         return replace(self, codes=np.unique(pairs, return_inverse=True)[1])
 
@@ -197,12 +197,12 @@ class Clustered(Sampling):
     def shares(self) -> FloatArray:
         return self.spread(1 / self.sizes)
 
-    def weighted(self, weights: FloatArray, group: IntArray) -> "WeightedClusters":
+    def weighted(self, weights: FloatArray, group: IntArray) -> WeightedClusters:
         parts = self.within(group)
         totals = parts.spread(parts.sums(weights))
         return WeightedClusters(self.column, self.codes, weights / np.where(totals, totals, 1))
 
-    def followed_by(self, rows: int) -> "Clustered":
+    def followed_by(self, rows: int) -> Clustered:
         more = self.codes.max(initial=0) + 1 + np.arange(rows)
         return Clustered(self.column, np.append(self.codes, more))
 
@@ -274,7 +274,7 @@ class WeightedClusters(Clustered):
         scope = ", counted by rows"
         return super().words._replace(scope=scope, terms=terms, mean=" Cases count by rows.")
 
-    def take(self, rows: Selection) -> "WeightedClusters":
+    def take(self, rows: Selection) -> WeightedClusters:
         return replace(self, codes=self.codes[rows], portion=self.portion[rows])
 
     def means(self, values: Array) -> Array:

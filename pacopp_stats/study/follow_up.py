@@ -7,7 +7,9 @@ import pandas as pd
 
 from pacopp_stats.behavior.estimation.hazards import Baseline
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, members
+from pacopp_stats.data.rows import find_levels
 from pacopp_stats.errors import DataError, counted, listing
+from pacopp_stats.formula.literals import spelt_numbers
 from pacopp_stats.formula.survival import Survival
 from pacopp_stats.formula.terms import evaluate_reward
 
@@ -18,22 +20,26 @@ _FEWEST_ROWS = 30  # An action with fewer would set it by luck.
 
 def read_follow_up(survival: Survival, clean: pd.DataFrame) -> tuple[FloatArray, BoolArray]:
     """Each row's time, which is NaN if it or the event is missing, and whether it is censored."""
-    time, event = (evaluate_reward(part, clean) for part in (survival.time, survival.event))
     time_name, event_name = survival.names
-    if len(odd := np.unique(event[(event != 0) & (event != 1) & ~np.isnan(event)])):
+    if (column := clean.get(event_name.strip("`"))) is not None and column.dtype == "category":
+        codes = pd.Series(spelt_numbers(column))
+    else:
+        codes = pd.Series(evaluate_reward(survival.event, clean))
+    odd = list(find_levels(codes[codes.notna() & ~codes.isin([0, 1])].astype(object)))
+    if odd:
         raise DataError(
-            f"the event {event_name} takes the value {listing(odd.tolist())}, so it does not say "
+            f"the event {event_name} takes the value {listing(odd)}, so it does not say "
             "which times are censored. It must be 1 or true where the event was seen, and 0 or "
             f"false elsewhere. Name the event's code, as in Surv({time_name}, {event_name} == "
-            f"{odd[0]:g})."
+            f"{odd[0]!r})."
         )
-    if (negative := time < 0).any():
+    if (negative := (time := evaluate_reward(survival.time, clean)) < 0).any():
         raise DataError(
             f"the time {time_name} is negative in {counted(int(negative.sum()), 'row')}, as at "
             f"{time[negative][0]:g}, but it must count from the action. Correct it, or set it to "
             "missing if it is a placeholder."
         )
-    return np.where(np.isnan(event), np.nan, time), event == 0
+    return np.where(codes.isna(), np.nan, time), codes.isin([0]).to_numpy()
 
 
 def default_horizon(time: FloatArray, censored: BoolArray, action: IntArray) -> float:

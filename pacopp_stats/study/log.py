@@ -128,8 +128,8 @@ class PreparedLog:
     features: Features
     logger: Logger = UNNEEDED
     # The factors that follow the action in every target's weight.
-    factors: "tuple[Factor, ...]" = ()
-    steps: "tuple[Passage, ...]" = ()  # that follow those, if there are several stages
+    factors: tuple[Factor, ...] = ()
+    steps: tuple[Passage, ...] = ()  # that follow those, if there are several stages
     # Of a partitioned log, `rows` are a sample, and each of its calibration rows stands for many.
     partitioned: bool = False
     stands_for: float = 1.0
@@ -155,7 +155,7 @@ class PreparedLog:
         return self.request.domain.narrows or self.options.weights is not None
 
     @property
-    def target_cases(self) -> "TargetCases | None":
+    def target_cases(self) -> TargetCases | None:
         return next((each.cases for each in self.factors if hasattr(each, "cases")), None)
 
     def by_row(self, weight: FloatArray) -> FloatArray:

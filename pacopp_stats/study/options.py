@@ -66,7 +66,7 @@ class Options:
         population: object = None,
         time: str | None = None,
         seed: int | np.random.Generator | None = 0,
-    ) -> "Options":
+    ) -> Options:
         chosen = METHODS[one_of("method", method, METHODS)]
         if (time := column_name("time", time)) is not None and chosen.narrows:
             chosen = InTime()

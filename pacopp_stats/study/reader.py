@@ -94,7 +94,7 @@ class Reader:
         (time, censored), horizon = read_follow_up(survival, clean), self.horizon or np.inf
         return np.minimum(time, horizon), censored & (time < horizon)
 
-    def with_horizon(self, frame: pd.DataFrame, columns: Columns, training: IntArray) -> "Reader":
+    def with_horizon(self, frame: pd.DataFrame, columns: Columns, training: IntArray) -> Reader:
         """For a censored time, the reader that cuts it. Only training rows choose where."""
         if (survival := self.formula.survival) is None:
             return self

@@ -40,7 +40,7 @@ class Totals:
     def dropped(self) -> int:
         return self.rows["given"] - self.rows["blank"] - self.rows["outside"] - self.used
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(
             self.rows + other.rows,
             self.missing + other.missing,
@@ -51,7 +51,7 @@ class Totals:
         )
 
     @classmethod
-    def of_dropped(cls, rows: Rows) -> "Totals":
+    def of_dropped(cls, rows: Rows) -> Totals:
         """The rows that were given and dropped, and nothing of those that were kept."""
         counts, zero = (
             Counter(given=len(rows.source), blank=rows.columns.blank, outside=rows.columns.outside),

@@ -42,7 +42,7 @@ class Cap:
         """The most that a capped weight and its excess can add up to."""
         return self.value if self.complete else self.value + self.most_excess
 
-    def times(self, unit: float) -> "Cap":
+    def times(self, unit: float) -> Cap:
         return Cap(self.value * unit, self.complete, self.believed * unit, self.most_excess * unit)
 
     def strays(self, ratios: Ratios) -> BoolArray:

@@ -85,12 +85,12 @@ class Ratios:
     # With several stages, the two laws are the first action's, and its weight is the `lead`. Each
     # later step has ratios of its own, which count in the rows that are marked.
     lead: FloatArray | None = None
-    later: tuple[tuple["Ratios", BoolArray], ...] = ()
+    later: tuple[tuple[Ratios, BoolArray], ...] = ()
     # The share of the weight that the logger's model may have put on the wrong rows.
     misplaced: float = 0.0
 
     @classmethod
-    def unweighted(cls, size: int) -> "Ratios":
+    def unweighted(cls, size: int) -> Ratios:
         """The weights of rows that already follow the target."""
         ones, taken = np.ones(size), Categorical.constant(np.ones(1))
         return cls(ones, ones, taken, taken, ceiling=1.0, as_taken=True)
@@ -118,7 +118,7 @@ class Ratios:
             0 if self.unreached is None else self.unreached.max(initial=0)
         )
 
-    def among(self, sizes: FloatArray, members: FloatArray | None = None) -> "Ratios":
+    def among(self, sizes: FloatArray, members: FloatArray | None = None) -> Ratios:
         """For a population in which each row's context has so many times its share in the log."""
         members = sizes if members is None else members
         population = self.sizes * sizes
@@ -132,7 +132,7 @@ class Ratios:
             members=members if self.members is None else self.members * members,
         )
 
-    def bounded(self, most: float) -> "Ratios":
+    def bounded(self, most: float) -> Ratios:
         """With this bound on the population's factor."""
         ceiling = self.ceiling and self.ceiling / self.most_population * most
         return replace(self, most_population=most, ceiling=ceiling)
@@ -141,7 +141,7 @@ class Ratios:
         """What a row's reward stands for, given its weight or a part of that."""
         return weight if self.uncapped is None else weight * self.uncapped
 
-    def marked_up(self, markup: FloatArray, most: float) -> "Ratios":
+    def marked_up(self, markup: FloatArray, most: float) -> Ratios:
         """With each miss counted 1 + `markup` times more. No credit above the cap is then safe."""
         added = (1 + most) * self.most_added
         if self.markup is not None:
@@ -149,12 +149,12 @@ class Ratios:
             most = (1 + self.most_markup) * (1 + most) - 1
         return replace(self, trusted=None, markup=markup, most_markup=most, most_added=added)
 
-    def with_censoring(self, factor: FloatArray, held: FloatArray, most: float) -> "Ratios":
+    def with_censoring(self, factor: FloatArray, held: FloatArray, most: float) -> Ratios:
         """With a factor that reads the outcome. As `held` for the test, it adds up to `most`."""
         added = (1 + self.most_markup) * most
         return replace(self.marked_up(held - 1, 0), uncapped=factor, most_added=added)
 
-    def take(self, rows: Selection) -> "Ratios":
+    def take(self, rows: Selection) -> Ratios:
         def some(values: Array | None) -> Any:
             return None if values is None else picked(values, rows)
 
@@ -182,7 +182,9 @@ class Ratios:
         excess = np.ones(caps.shape)
         if self.target is None:
             # At worst, the whole target goes to the logger's rarest action.
-            rarest = self.logger.chances.min(axis=0) if isinstance(self.logger, Categorical) else 0
+            rarest: Any = (
+                self.logger.chances.min(axis=0) if isinstance(self.logger, Categorical) else 0
+            )
             rarest = self.logger.floor.min() if isinstance(self.logger, Catalogue) else rarest
             return (excess - caps * rarest).clip(0)
         nodes = int(np.clip(2_000_000 // max(len(self), 1), 8, 32))

@@ -129,7 +129,9 @@ def test_censoring_that_contexts_drive_is_modelled(name):
     found = pd.DataFrame([one_log((name, seed)) for seed in range(3)])
     assert found["missed"].between(0.03, 0.11).all()
     world, size, call = WORLDS[name]
-    assert "Cox model" in str(ps.pacopp(data=world(np.random.default_rng(0), size, False), **call).summary())
+    assert "Cox model" in str(
+        ps.pacopp(data=world(np.random.default_rng(0), size, False), **call).summary()
+    )
 
 
 def test_a_model_that_the_log_contradicts_is_refused(monkeypatch):
@@ -145,7 +147,8 @@ def test_calibration_times_choose_neither_the_horizon_nor_the_band():
     log, mask = draw(0, 2000), np.arange(2000) % 2 == 0
     other = log.mask(pd.Series(mask), draw(1, 2000).assign(x=log["x"], a=log["a"]), axis=0)
     one, two = (
-        fitted(each, "Surv(t, seen) ~ x | a", calibration=mask, side="both") for each in (log, other)
+        fitted(each, "Surv(t, seen) ~ x | a", calibration=mask, side="both")
+        for each in (log, other)
     )
     assert one.threshold != two.threshold
     assert one.tidy().equals(two.tidy())
@@ -164,11 +167,18 @@ def test_a_limit_at_the_horizon_reads_at_least_and_is_saved(colon, tmp_path):
 
 @pytest.mark.parametrize(
     "left",
-    ["Surv(event=seen, time=t, horizon=h)", "Surv(`t`, text, horizon = 6 / 2)", "Surv(t, ok == 'dead', horizon=3.0)"],
+    [
+        "Surv(event=seen, time=t, horizon=h)",
+        "Surv(`t`, text, horizon = 6 / 2)",
+        "Surv(t, ok == 'dead', horizon=3.0)",
+    ],
 )
 def test_ways_to_write_the_same_thing_agree(left):
-    h, log = 3, draw(0, 600)  # noqa: F841, RUF059
-    log = log.assign(text=log["seen"].map({True: "TRUE", False: "FALSE"}), ok=np.where(log["seen"], "dead", "alive"))
+    h, log = 3, draw(0, 600)  # noqa: F841
+    log = log.assign(
+        text=log["seen"].map({True: "TRUE", False: "FALSE"}),
+        ok=np.where(log["seen"], "dead", "alive"),
+    )
     fit = ps.pacopp(f"{left} ~ x | a", log, 1, behavior=ps.Uniform(), side="lower")
     assert fit.predict().equals(fitted(log).predict())
 
@@ -179,6 +189,7 @@ def test_ways_to_write_the_same_thing_agree(left):
         ("Surv(t)", {}, "not a right-censored time"),
         ("Surv(x, t, seen)", {}, "not a right-censored time"),
         ("Surv(t, seen + 1)", {}, r"takes the value 2.*== 2"),
+        ("Surv(t, state)", {}, r"takes the value 'alive' and 'dead'.*state == "),
         ("Surv(t - 1, seen)", {}, "is negative"),
         ("Surv(t, seen, horizon=-1)", {}, "not a time to cut at"),
         ("Surv(t, seen, horizon=50)", {}, r"followed to horizon=50.*such as \d"),
@@ -189,6 +200,7 @@ def test_ways_to_write_the_same_thing_agree(left):
 )
 def test_bad_input_is_named(left, options, message):
     log = draw(0, 600).assign(seen=lambda log: log["seen"] & (log["t"] < 3))
+    log["state"] = np.where(log["seen"], "dead", "alive")
     with pytest.raises(ps.PacoppError, match=message):
         fitted(log, f"{left} ~ x | a", **options)
 

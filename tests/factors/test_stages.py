@@ -65,7 +65,14 @@ def test_the_terms_keep_the_promise_on_every_path_of_a_small_world(guessed):
 
 @pytest.mark.parametrize(
     "behavior",
-    [None, STATED, [ps.Logged("p0"), ps.Logged("p1")], ["x0", "x1"], [STATED[0], None], LogisticRegression()],
+    [
+        None,
+        STATED,
+        [ps.Logged("p0"), ps.Logged("p1")],
+        ["x0", "x1"],
+        [STATED[0], None],
+        LogisticRegression(),
+    ],
     ids=["searched", "stated", "logged", "terms", "mixed", "estimator"],
 )
 def test_every_kind_of_behaviour_works_stage_by_stage(behavior, truth):

@@ -102,7 +102,7 @@ def test_a_shift_of_skewed_doses_keeps_the_promise_or_is_refused(keeps_promise):
         log = {"a": given, "r": rng.normal(given, 0.3)}
         try:
             fit = pacopp("r ~ 1 | a", log, Shift(0.5), epsilon=0.2, delta=0.1)
-        except (BehaviorError, OverlapError):
+        except BehaviorError, OverlapError:
             continue
         limits = fit.predict().iloc[0].to_numpy()
         missed.append(1 - np.diff(stats.norm.cdf(limits, dose[:, None], 0.3)).mean())

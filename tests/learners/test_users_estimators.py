@@ -53,7 +53,10 @@ def test_a_column_that_the_formula_lacks_is_named(log):
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize(
     ("action", "policy", "model"),
-    [("a", 1, LogisticRegression(C=1e9, tol=1e-9)), ("dose", Gaussian(0, 1), LinearRegression())],
+    [
+        ("a", 1, LogisticRegression(alpha=1e-9, tol=1e-9)),
+        ("dose", Gaussian(0, 1), LinearRegression()),
+    ],
 )
 def test_a_behaviour_pipeline_may_pick_by_name_too(log, weights, step, action, policy, model):
     formula = f"r ~ `past spend` + site | {action}"

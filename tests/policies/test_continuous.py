@@ -77,10 +77,6 @@ def test_an_exact_dose_is_refused_with_advice(trial, behavior):
         pacopp(FORMULA, trial, 1.5, behavior=behavior)
 
 
-needs_variables = pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy 1.15")
-
-
-@needs_variables
 @pytest.mark.parametrize(
     ("variable", "frozen"),
     [
@@ -103,7 +99,6 @@ def test_a_random_variable_gives_what_its_frozen_twin_does(trial, variable, froz
     assert_allclose(new.calibration, old.calibration, rtol=1e-6, atol=1e-12)
 
 
-@needs_variables
 @pytest.mark.parametrize(
     ("law", "message"),
     [

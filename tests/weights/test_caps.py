@@ -49,7 +49,9 @@ def test_a_weight_within_the_policies_own_bound_is_believed_however_small_the_lo
 def test_credit_falls_again_for_weights_beyond_belief():
     ratios, _ = always_one(5, trusted=True)
     weight = np.array([2.0, 10, 20, 50, 1e6])
-    credit = Cap(3, believed=10).credit(replace(ratios, weight=weight, trusted=weight))
+    credit = Cap(3, believed=10).credit(
+        replace(ratios, weight=weight, trusted=weight), weight.clip(max=3)
+    )
     assert credit.tolist() == [2, 10, 5, 3, 3]
 
 

@@ -68,7 +68,7 @@ class Basis:
             gram += (white * weights[rows]) @ white.T
         return gram
 
-    def extended(self, columns: Matrix) -> "Basis":
+    def extended(self, columns: Matrix) -> Basis:
         """The basis with more columns. The earlier orthogonal columns stay as they are."""
         shared, gram = self.cross(columns) / self.size, np.zeros((len(columns), len(columns)))
         # A difference of Gram matrices would take the rounding of epoch seconds for a new column.
@@ -91,7 +91,7 @@ class Form:
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, inputs: Regressors, terms: tuple[AddedTerm, ...] = ()) -> "Form":
+    def of(cls, inputs: Regressors, terms: tuple[AddedTerm, ...] = ()) -> Form:
         words = tuple(term.words(inputs.contexts) for term in terms)
         names = (name for term in terms for name in term.names(inputs.contexts))
         return cls(terms, words, (*inputs.names, *names))

@@ -8,10 +8,10 @@ these are fitted to the column's own values, which hold no noise, and not to the
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
+lazy from scipy.optimize import minimize
 
 from pacopp_stats.common.arrays import Array, FloatArray, IntArray, Matrix, blocks
 from pacopp_stats.common.whitening import whitening
@@ -31,7 +31,7 @@ _DECIMALS = range(2, 7)
 _MOST_COEFFICIENTS, _MOST_OUTPUTS = 2_000, 20
 
 # Each row's chance, less any rounding that the design shows; and its agreement (see `Ratios`).
-_Reconciled: TypeAlias = tuple[FloatArray, FloatArray]
+type _Reconciled = tuple[FloatArray, FloatArray]
 
 
 def _near(guess: FloatArray | float, column: FloatArray, rounding: float) -> Array:
@@ -64,13 +64,13 @@ class Constant:
         return chance, agreement
 
     @classmethod
-    def fit(cls, taken: IntArray, count: int, column: FloatArray, rounding: float) -> "Constant":
+    def fit(cls, taken: IntArray, count: int, column: FloatArray, rounding: float) -> Constant:
         counts, ordered = np.bincount(taken, minlength=count), column[np.lexsort((column, taken))]
         starts = counts.cumsum() - counts
         middle = (ordered.take(starts + at // 2, mode="clip") for at in (counts - 1, counts))
         # The actions that were not seen share what the others leave, or else have a typical chance.
         chances, unseen = np.add(*middle) / 2, counts == 0
-        left = (1 - chances[~unseen].sum()) / max(unseen.sum(), 1)
+        left = (1 - chances[~unseen].sum()) / max(int(unseen.sum()), 1)
         chances[unseen] = min(left, np.median(column)) if left > 1e-9 else np.median(column)
         # A shortfall beyond rounding belongs to actions that the log never has.
         if chances.sum() > 1 - count * (rounding + 1e-6):
@@ -102,7 +102,7 @@ class Greedy:
         return 1 - self.count * self.floor
 
     @classmethod
-    def fit(cls, count: int, column: FloatArray, rounding: float) -> "Greedy | None":
+    def fit(cls, count: int, column: FloatArray, rounding: float) -> Greedy | None:
         """The design whose two chances are the column's, if there is one."""
         if count < 3:
             return None
@@ -150,7 +150,7 @@ class Smooth:
         return Normal(centre + scale * outputs[0], scale * np.exp(outputs[1].clip(-20, 20)))
 
 
-Guess: TypeAlias = Constant | Greedy | Smooth
+type Guess = Constant | Greedy | Smooth
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,8 +234,6 @@ def _fit_smooth(
     x: Matrix, values: Matrix, loss: Loss, count: int, dose_scale: tuple[float, float] | None
 ) -> Smooth:
     """Linear in the design's columns if that will do, and otherwise a network."""
-    from scipy.optimize import minimize
-
     change = whitening(x)
     features = x @ change
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+lazy from statsmodels.duration.hazard_regression import PHReg
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix
 
@@ -56,8 +57,6 @@ class Baseline:
 
 def cox_slopes(x: Matrix, time: FloatArray, censored: BoolArray, stratum: IntArray) -> FloatArray:
     """For centred columns of unit variance. PHReg's fit fails if a region has no censoring."""
-    from statsmodels.duration.hazard_regression import PHReg
-
     # A censored row goes to its run of times, and any other to the last whose middle it outlived.
     levels = np.linspace(0, 1, 2 * _COX_TIMES + 1)
     marks = np.quantile(time[censored], levels, method="inverted_cdf")

@@ -2,7 +2,6 @@
 
 import bisect
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from pacopp_stats.common.arrays import IntArray, Matrix, Selection, jitter, take
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
 
-Covariates: TypeAlias = tuple[Covariate, ...]
+type Covariates = tuple[Covariate, ...]
 
 # Enough rows to see any shape that matters, and few enough to look at many times.
 SEARCH_ROWS = 20_000
@@ -24,7 +23,7 @@ class Regressors:
     names: tuple[str, ...]
     contexts: Covariates
 
-    def take(self, rows: Selection) -> "Regressors":
+    def take(self, rows: Selection) -> Regressors:
         x = self.x[rows] if isinstance(rows, slice) else take_rows(self.x, rows)
         return Regressors(x, self.names, take_covariates(self.contexts, rows))
 
@@ -44,7 +43,7 @@ class ModelRows:
     # The actions that a target singles out.
     focus: tuple[int, ...] = ()
 
-    def split_by(self, codes: IntArray, count: int) -> "ModelRows":
+    def split_by(self, codes: IntArray, count: int) -> ModelRows:
         """The same, with each kind divided by these codes."""
         kind = codes if self.kind is None else self.kind * np.int64(count) + codes
         return replace(self, kind=kind)
@@ -67,7 +66,9 @@ class ModelRows:
 def _shared_out(kind: IntArray) -> IntArray:
     """About `SEARCH_ROWS` rows: all of a rare kind, and equally many of each of the others."""
     sizes = np.bincount(kind)
-    quota = bisect.bisect(range(SEARCH_ROWS), SEARCH_ROWS, key=lambda q: np.minimum(sizes, q).sum())
+    quota = bisect.bisect(
+        range(SEARCH_ROWS), SEARCH_ROWS, key=lambda q: int(sizes.clip(0, q).sum())
+    )
     return np.flatnonzero(jitter(len(kind)) * sizes[kind] < quota)
 
 

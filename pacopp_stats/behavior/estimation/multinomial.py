@@ -92,7 +92,7 @@ class Multinomial:
         inverse = np.linalg.inv(hessian)
         return lambda slope: (inverse @ slope.reshape(len(inverse), -1)).reshape(slope.shape)
 
-    def _take(self, rows: Selection) -> "Multinomial":
+    def _take(self, rows: Selection) -> Multinomial:
         basis = Basis(self.basis.given[:, rows], self.basis.added[:, rows], self.basis.change)
         return Multinomial(basis, self.taken[rows], self.count)
 

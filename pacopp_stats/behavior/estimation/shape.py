@@ -9,6 +9,7 @@ from math import log
 
 import numpy as np
 from scipy import special
+lazy from scipy.optimize import minimize
 
 from pacopp_stats.common.arrays import FloatArray
 from pacopp_stats.policies.distributions import Doses, NormalMixture, truncate
@@ -47,8 +48,6 @@ def refit_within(residuals: FloatArray, shape: Doses, edges: tuple[float, float]
     Fitted as if it went on, a mixture rounds off a hard edge, and understates the density just
     inside it. So these are fitted by the likelihood of the cut-off law.
     """
-    from scipy.optimize import minimize
-
     points, shares = _histogram(residuals)
 
     def loss(law: Doses) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+lazy from scipy.interpolate import PchipInterpolator
 
 from pacopp_stats.common.arrays import Array, FloatArray, Selection
 from pacopp_stats.policies.distributions import Doses, Normal
@@ -27,9 +28,7 @@ class Warp:
     knots: int
 
     @classmethod
-    def of(cls, dose: FloatArray) -> "Warp":
-        from scipy.interpolate import PchipInterpolator
-
+    def of(cls, dose: FloatArray) -> Warp:
         bins = min(int(_BINS * len(dose) ** (1 / 3)) + 2, _MOST_BINS)
         # Knots crowd towards the ends, where a density changes fastest.
         knots = np.unique(np.quantile(dose, np.sin(np.linspace(0, np.pi / 2, bins + 1)) ** 2))
@@ -71,5 +70,5 @@ class Warped:
         levels = special.ndtr(self.base.quantile(level)).clip(1e-12, 1 - 1e-12)
         return np.asarray(np.interp(levels, self.warp.levels, self.warp.doses))
 
-    def take(self, rows: Selection) -> "Warped":
+    def take(self, rows: Selection) -> Warped:
         return Warped(self.base.take(rows), self.warp)

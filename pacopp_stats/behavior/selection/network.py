@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+lazy from scipy.optimize import minimize
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.terms import AddedTerm, Step
@@ -47,13 +48,13 @@ class Encoding:
     bent: bool = True
 
     @classmethod
-    def of(cls, contexts: Covariates) -> "Encoding":
+    def of(cls, contexts: Covariates) -> Encoding:
         levels = tuple(map(_commonest, contexts))
         lines = _lines(contexts, levels)
         means, sds = lines.mean(axis=1), lines.std(axis=1)
         return cls(levels, means, sds, np.flatnonzero(sds > 1e-12 * np.abs(means)))
 
-    def only(self, inputs: IntArray) -> "Encoding":
+    def only(self, inputs: IntArray) -> Encoding:
         return replace(self, kept=self.kept[inputs])
 
     def __call__(self, contexts: Covariates) -> Singles:
@@ -145,8 +146,6 @@ def fit_dip(
     slab: Singles | None = None,
 ) -> DipNetwork:
     """One short run of L-BFGS, which shows a dip; or the best of three long ones, made `sharp`."""
-    from scipy.optimize import minimize
-
     most = max(min(_MOST_ROWS[sharp], _MOST_CELLS // len(z)), 1000)
     rows, offset = balanced(happened, chance, most)
     z, network = z[:, rows], DipNetwork(len(z))
@@ -208,7 +207,7 @@ class Dip:
     @classmethod
     def of(
         cls, encoding: Encoding, network: DipNetwork, z: Singles, happened: BoolArray, name: str
-    ) -> "Dip":
+    ) -> Dip:
         order = np.argsort(dip := network.parts(z)[1])
         # The step takes in the rows where events are under a quarter as common as overall.
         lack = np.cumsum(happened.mean() - 4 * happened[order])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations_with_replacement
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -17,7 +16,7 @@ from pacopp_stats.behavior.selection.scan import Scan
 from pacopp_stats.behavior.selection.scores import Cut, Factors, term_values
 from pacopp_stats.common.arrays import BoolArray, FloatArray
 
-Parts: TypeAlias = tuple[Box | Cut, ...]
+type Parts = tuple[Box | Cut, ...]
 # A simpler region wins unless it loses this share of the marked rows more.
 _SIMPLER = 0.2
 # These bound the time, and keep the region short enough to read.

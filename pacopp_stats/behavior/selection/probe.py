@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Event:
     happened: BoolArray
     chance: FloatArray
 
-    def take(self, rows: IntArray) -> "Event":
+    def take(self, rows: IntArray) -> Event:
         return Event(self.name, self.happened[rows], self.chance[rows])
 
 
@@ -114,7 +114,7 @@ class Outlines:
     inside: BoolArray  # regions by rows
     z: FloatArray
 
-    def take(self, rows: Selection) -> "Outlines":
+    def take(self, rows: Selection) -> Outlines:
         return Outlines(self.scored[rows], self.inside[:, rows], self.z)
 
 
@@ -134,7 +134,7 @@ class Probe:
     sampling: Sampling
 
     @classmethod
-    def of(cls, contexts: Covariates, event: Event, rows: IntArray, sampling: Sampling) -> "Probe":
+    def of(cls, contexts: Covariates, event: Event, rows: IntArray, sampling: Sampling) -> Probe:
         """On a bounded sample of these rows, or on none if they could show nothing."""
         rarer = min(count := int(event.happened[rows].sum()), len(rows) - count)
         if rarer < _FEWEST_EVENTS:
@@ -198,7 +198,7 @@ class Probe:
         variances = np.maximum(variances, (seen**2).sum(axis=1))
         return _SIGNS * gaps.sum(axis=1) / np.sqrt(variances + 1)
 
-    def outlasts(self, others: Sequence["Probe"]) -> bool:
+    def outlasts(self, others: Sequence[Probe]) -> bool:
         """Whether what it found is still there under another model, whose probes these are."""
         same = [each for each in others if each.event.name == self.event.name]
         if not same or not np.array_equal(same[0].rows, self.rows):
@@ -211,10 +211,16 @@ class Probe:
         """Above 0 if the model should be repaired."""
         return float(self._surprises.max())
 
+    @property
+    def _distinct(self) -> tuple[Covariates, BoolArray, FloatArray]:
+        """Rows are repeated so that clusters count equally, but a repeat is no more evidence."""
+        once = np.sort(np.unique(self.rows, return_index=True)[1])
+        return take_covariates(self.contexts, once), self._happened[once], self.event.chance[once]
+
     def hole(self, boxes: Sequence[Box], number: int) -> AddedTerm | None:
         """A hole that the network misses: in one of the model's boxes, or among too few events."""
-        seen = self.contexts, self._happened, self.event.chance
-        if not (count := self._happened.sum()):
+        seen = self._distinct
+        if not (count := seen[1].sum()):
             return None
         for box in boxes:
             if oval := find_oval(*seen, box, f"oval[{number}]"):
@@ -226,7 +232,7 @@ class Probe:
     def slab(self) -> AddedTerm | None:
         if not 0 < self._happened.sum() < _WEDGE_EVENTS:
             return None
-        return find_wedge(self.contexts, self._happened, self.event.chance, "wedge[1]", slab=True)
+        return find_wedge(*self._distinct, "wedge[1]", slab=True)
 
     @property
     def likelihood(self) -> float:
@@ -258,10 +264,7 @@ class Searched(Protocol):
         """The terms that a search added."""
 
 
-Model = TypeVar("Model", bound=Searched)
-
-
-def repaired(
+def repaired[Model: Searched](
     fit: Callable[[tuple[AddedTerm, ...] | None], Model],
     probes: Callable[[Model], Sequence[Probe]],
     boxes: Callable[[Model], Sequence[Box]] | None,

@@ -46,7 +46,7 @@ class Condition:
         above = "" if self.low == -inf else f"{context.show(self.low)} < "
         return f"{above}{context.name} <= {context.show(self.high)}"
 
-    def flanks(self, contexts: Covariates) -> list["Condition"]:
+    def flanks(self, contexts: Covariates) -> list[Condition]:
         """The conditions that between them cover what this one leaves out."""
         if self.levels is not None:
             every = range(len(contexts[self.index].levels or ()))
@@ -80,11 +80,11 @@ class Box:
     def freedom(self, contexts: Covariates) -> float:
         return sum(each.freedom(contexts) for each in self.conditions)
 
-    def ordered(self) -> "Box":
+    def ordered(self) -> Box:
         """The same box with its conditions in the order of the contexts, so that equals match."""
         return Box(tuple(sorted(self.conditions, key=lambda each: each.index)))
 
-    def opened(self) -> Iterator["Box"]:
+    def opened(self) -> Iterator[Box]:
         """The boxes that result from dropping one end of one range."""
         for place, each in enumerate(self.conditions):
             if each.low > -inf and each.high < inf:
@@ -102,7 +102,7 @@ class Bins:
     edges: FloatArray | None
 
     @classmethod
-    def of(cls, contexts: Covariates, index: int, count: int) -> "Bins":
+    def of(cls, contexts: Covariates, index: int, count: int) -> Bins:
         context = contexts[index]
         if context.levels is not None:
             return cls(index, context.values, len(context.levels), None)

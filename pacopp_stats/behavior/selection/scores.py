@@ -1,7 +1,6 @@
 """A region as a cut on one score, which is linear or quadratic in the contexts."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from pacopp_stats.common.rounding import number
 from pacopp_stats.errors import listing
 
 # What a term multiplies: each context's place, and the level that it stands for if it has levels.
-Factors: TypeAlias = tuple[tuple[int, int | None], ...]
+type Factors = tuple[tuple[int, int | None], ...]
 # A longer score is described, not spelt out.
 _MOST_SHOWN = 6
 

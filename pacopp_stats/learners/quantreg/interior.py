@@ -44,7 +44,7 @@ class Problem:
     leverage: FloatArray
     q: float
 
-    def take(self, rows: IntArray) -> "Problem":
+    def take(self, rows: IntArray) -> Problem:
         """The problem on these rows alone."""
         x = take_rows(self.x, rows)
         return Problem(x, self.y[rows], self.weights[rows], self.leverage[rows], self.q)

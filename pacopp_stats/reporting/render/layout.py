@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+lazy import tabulate
+
 from pacopp_stats.reporting.render.blocks import Column
 
 Measure = Callable[[str], int]
@@ -35,8 +37,6 @@ def widest(texts: Sequence[str], measure: Measure) -> int:
 
 def tabulated(rows: Cells, align: Sequence[str], *, style: str = "", separator: str = "") -> str:
     """Finished cells in a style of tabulate's, headed by the first row, or else just separated."""
-    import tabulate
-
     form = style or tabulate.simple_separated_format(separator)
     headers = "firstrow" if style else ()
     return str(tabulate.tabulate(rows, headers, form, colalign=align, disable_numparse=True))

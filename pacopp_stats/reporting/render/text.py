@@ -59,7 +59,7 @@ def _grid(rows: Sequence[Sequence[str]], widths: list[int], align: list[str]) ->
     # tabulate takes no widths, so a first line sets them and is then dropped.
     lines: list[Sequence[str]] = [["-" * width for width in widths]]
     for row in rows:
-        lines += zip_longest(*map(_wrap, row, widths), fillvalue="")
+        lines += zip_longest(*map(_wrap, row, widths, strict=True), fillvalue="")
     return tabulated(lines, align, separator=" " * _GAP).split("\n")[1:]
 
 

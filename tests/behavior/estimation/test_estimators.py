@@ -50,7 +50,7 @@ def test_the_sd_comes_from_rows_that_the_regressor_has_not_seen(inputs):
         (LinearSVC(), 2, "predict_proba"),
         (LinearRegression(), 2, "predict_proba"),
         (LogisticRegression(), None, "needs a regressor"),
-        (LogisticRegression(C=-1), 2, "'C' parameter"),
+        (LogisticRegression(tol=-1), 2, "'tol' parameter"),
     ],
 )
 def test_an_unfit_estimator_is_a_behavior_error(inputs, estimator, count, cause):
