@@ -153,7 +153,7 @@ class RewardDistribution(Printable):
         ax.fill_between(band.index, band["conf_low"], band["conf_high"], step="post", **shade)
         ax.step(band.index, band["estimate"], where="post", color=BLUE, label="estimate")
         ax.set(xlabel=plain(self._reward), ylabel=meaning, ylim=(0, 1.01))
-        ax.set_title(plain(f"Distribution {self._scenario}"))
+        ax.set_title(plain(f"{'Survival' if self._horizon else 'Distribution'} {self._scenario}"))
         ax.legend(frameon=False, loc=corner)
         return ax
 
