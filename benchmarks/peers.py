@@ -46,7 +46,7 @@ def with_mapie(data, terms):
 
 
 def fits():
-    for rows in (2_000, 200_000, 1_000_000):
+    for rows in (2_000, 250_000, 1_000_000):
         data, terms, _ = synthetic(rows)
         peer = seconds(partial(by_hand, data, terms), budget=3)
         for name, behavior in [("named terms", terms), ("`behavior=None`", None)]:

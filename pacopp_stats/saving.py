@@ -28,7 +28,7 @@ from pacopp_stats.reporting.summary import summarize
 from pacopp_stats.sampling.groups import EVERYONE, ByColumn
 from pacopp_stats.version import __version__
 
-_FORMAT, _VERSION = "pacopp-stats fit", 3
+_FORMAT, _VERSION = "pacopp-stats fit", 4
 # JSON has no infinity, and a string could be taken for a label.
 _FLOAT = "$float"
 

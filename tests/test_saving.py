@@ -300,3 +300,28 @@ def test_a_version_2_file_gives_the_limits_that_it_gave_when_it_was_written():
     then = [[-2.703494520577491, 2.6405657119649546], [0.5341155836818751, 5.877336527758726]]
     assert loaded.predict(new).to_numpy() == pytest.approx(np.array(then), rel=1e-12)
     assert loaded.supports(new).all()
+
+
+@pytest.mark.filterwarnings("ignore::pacopp_stats.PacoppWarning")
+def test_a_version_3_file_keeps_its_dummies_its_population_and_its_monitor():
+    loaded = load(VERSION_1.with_name("fit_version_3.json"))
+    new = {"s": [-1, 1, 2], "site": ["south", "west", "north"]}
+    then = [
+        [-1.854765485093646, 1.7270845110969553],
+        [1.16922612253667, 4.73108659425755],
+        [-np.inf, np.inf],
+    ]
+    assert loaded.predict(new).to_numpy() == pytest.approx(np.array(then), rel=1e-12)
+    assert loaded.supports(new).tolist() == [True, True, False]
+    assert not loaded.monitor(on_policy=True).alarm
+
+
+def test_a_file_grows_with_the_levels_and_not_with_their_square(trial, tmp_path):
+    sizes = []
+    for count in 20, 200:
+        log = trial.assign(site=(np.arange(len(trial)) // 2 % count).astype(str))
+        fit = pacopp("r ~ C(site) | a", log, 1, behavior={0: 0.5, 1: 0.5})
+        fit.save(path := tmp_path / "fit.json")
+        assert load(path).predict(log).equals(fit.predict())
+        sizes.append(path.stat().st_size)
+    assert sizes[1] < 10 * sizes[0]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from pacopp_stats.behavior.estimation.inputs import ModelRows, Regressors
+from pacopp_stats.behavior.estimation.inputs import SEARCH_ROWS, ModelRows, Regressors
 from pacopp_stats.common.arrays import Matrix
 from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.data.covariates import Covariate
@@ -96,7 +97,9 @@ class Features:
         beyond = [c for c in contexts if c.name not in self.in_formula + self.grouping.columns]
         entering = [c for c in beyond if len(c.levels or ()) <= _ENTERING_LEVELS]
         given = Regressors(rows.x, self.names, contexts)
-        return with_covariates(given, entering + self.groups(rows))
+        build = partial(with_covariates, given, entering + self.groups(rows))
+        # Dummies for many groups are slow to build, and a long log's take too much room to keep.
+        return rows.once(self, build, "inputs") if len(rows) <= SEARCH_ROWS else build()
 
     def bare_inputs(self, rows: Rows) -> Regressors:
         """The same, where the search must choose every term but the intercept and the groups."""

@@ -1,16 +1,20 @@
 """A change of basis that gives a design orthonormal columns, whatever its units."""
 
 import numpy as np
+lazy from scipy.linalg import lapack
 
-from pacopp_stats.common.arrays import BoolArray, FloatArray, Matrix, blocks
+from pacopp_stats.common import dummies
+from pacopp_stats.common.arrays import BoolArray, FloatArray, Matrix
+from pacopp_stats.common.dummies import Compact
 
 # What is left of a column, as a share of the terms that cancelled to leave it:
 _ROUNDING = 1e-14  # below this it is rounding error in the data
 _VISIBLE = 1e-5  # below this one Gram matrix cannot measure it
 _ACCURATE = 3e-3  # above this one Gram matrix measures it to ten digits
+_FEW_COLUMNS = 30  # Sweeping so few takes less time than importing LAPACK does.
 
 
-def whitening(x: Matrix, weights: FloatArray | None = None) -> Matrix:
+def whitening(x: Compact, weights: FloatArray | None = None) -> Matrix:
     """The matrix T, columns by rank, for which ``x @ T`` has orthonormal columns.
 
     They are orthogonal, with a weighted mean square of 1. A column of `x` that the earlier ones
@@ -18,7 +22,9 @@ def whitening(x: Matrix, weights: FloatArray | None = None) -> Matrix:
     """
     if weights is not None and not weights.any():
         return np.zeros((x.shape[1], 0))
-    units, gram = _safe_units(x, weights)
+    units, gram = _safe_units(x := dummies.compact(x), weights)
+    if len(gram) > _FEW_COLUMNS and (direct := _by_cholesky(gram)) is not None:
+        return units[:, None] * direct
     sizes = np.sqrt(gram.diagonal())
     basis = np.eye(len(units))
     # Gram matrices cost a fraction of a QR factorisation but hold only half the digits, so an
@@ -33,26 +39,35 @@ def whitening(x: Matrix, weights: FloatArray | None = None) -> Matrix:
         gram = _gram(x, weights, transform)
 
 
-def _safe_units(x: Matrix, weights: FloatArray | None) -> tuple[FloatArray, Matrix]:
+def _safe_units(x: Compact, weights: FloatArray | None) -> tuple[FloatArray, Matrix]:
     """Column multipliers under which no square overflows or vanishes, and their Gram matrix."""
     with np.errstate(over="ignore", invalid="ignore"):
         gram = _gram(x, weights)
     units = np.ones(len(gram))
     for column, square in enumerate(gram.diagonal()):
-        if not 1e-200 < square < 1e200:
-            units[column] = 1 / (np.abs(x[:, column]).max(initial=0) or 1)
+        if not 1e-200 < square < 1e200 and x.shape[0]:
+            units[column] = 1 / (abs(x[:, [column]]).max() or 1)
     return units, gram if (units == 1).all() else _gram(x, weights, np.diag(units))
 
 
-def _gram(x: Matrix, weights: FloatArray | None, transform: Matrix | None = None) -> Matrix:
+def _gram(x: Compact, weights: FloatArray | None, transform: Matrix | None = None) -> Matrix:
     """Weighted mean products of the columns of ``x @ transform``."""
-    gram = np.zeros((x.shape[1], x.shape[1]))
-    for rows in blocks(*x.shape):
-        columns = x[rows].T if transform is None else transform.T @ x[rows].T
-        if weights is not None:
-            columns = columns * np.sqrt(weights[rows])
-        gram += columns @ columns.T
-    return gram / (max(len(x), 1) if weights is None else weights.sum())
+    total = max(x.shape[0], 1) if weights is None else weights.sum()
+    return dummies.gram(x, weights, transform) / total
+
+
+def _by_cholesky(gram: Matrix) -> Matrix | None:
+    """What the sweeps would give, in one call, where no column is nearly explained by others."""
+    lengths = np.sqrt(gram.diagonal())
+    kept = np.ix_(lengths > 0, lengths > 0)
+    lower, failed = lapack.dpotrf(gram[kept], lower=True, clean=True)
+    if failed or not lower.size:
+        return None
+    basis = np.zeros((len(gram), len(lower)))
+    basis[lengths > 0] = lapack.dtrtri(lower, lower=True)[0].T
+    # Rounding errors in many columns add up as their squares do.
+    cancelled = np.linalg.norm(basis * lengths[:, None], axis=0)
+    return basis if cancelled.max() < 1 / _ACCURATE else None
 
 
 def _orthogonalise(

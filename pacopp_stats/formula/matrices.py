@@ -151,6 +151,9 @@ def block_width(block: TermColumns, variables: Mapping[str, CodedVariable]) -> i
 
 def _fill(out: FloatArray, block: TermColumns, values: Mapping[str, Array]) -> None:
     """Write a block's columns, in runs of rows so that no second copy of them is held."""
+    if len(block) == 1 and (contrast := block[0][1]) is not None:
+        contrast.take(values[block[0][0]], axis=1, out=out, mode="wrap")
+        return
     for rows in row_runs(out.shape[1], len(out)):
         part, *others = (
             values[code][:, rows] if by is None else by.take(values[code][rows], axis=1)

@@ -33,10 +33,16 @@ def save_design(design: Design) -> dict[str, Any]:
         for variable in design.variables.values()
     ]
     blocks = [
-        [[code, None if contrast is None else contrast.tolist()] for code, contrast in block]
+        [[code, None if contrast is None else _cells(contrast)] for code, contrast in block]
         for block in design.blocks
     ]
     return {"names": list(design.names), "factors": variables, "blocks": blocks}
+
+
+def _cells(contrast: FloatArray) -> dict[str, Any]:
+    """Dummies are nearly all zeros, so only the others are written."""
+    cells = [[int(i), int(j), float(contrast[i, j])] for i, j in np.argwhere(contrast)]
+    return {"columns": len(contrast), "cells": cells}
 
 
 def load_design(saved: Mapping[str, Any], schema: Schema, *, typed: bool = True) -> Design:
@@ -85,6 +91,11 @@ def _block(saved: Any, variables: Mapping[str, CodedVariable]) -> TermColumns:
 def _contrast(variable: CodedVariable, saved: Any) -> FloatArray | None:
     if variable.levels is None and saved is None:
         return None
+    if isinstance(saved, dict):  # From version 4.
+        limits.check_width("a saved term", max(saved["columns"], variable.width))
+        cells, saved = saved["cells"], np.zeros((saved["columns"], variable.width))
+        for column, level, value in cells:
+            saved[range(len(saved)).index(column), range(variable.width).index(level)] = value
     matrix = np.array(saved, dtype=np.float64).reshape(len(saved), len(variable.levels or ()))
     if variable.levels is None or not np.isfinite(matrix).all():
         raise ValueError(f"the contrasts of {variable.expression.code} are not numbers for levels")

@@ -118,8 +118,12 @@ class LinearQuantiles:
     def _side(self, x: Matrix, coefficients: FloatArray | None, if_open: float) -> FloatArray:
         if coefficients is None:
             return np.full(len(x), if_open)
-        total = np.full(len(x), coefficients[0])
         # Column by column, because BLAS would round a row differently alone and in a batch.
+        if len(x) < len(coefficients):
+            terms = (x - self.centre) * coefficients
+            terms[:, 0] = coefficients[0]
+            return terms.cumsum(axis=1)[:, -1]
+        total = np.full(len(x), coefficients[0])
         for rows in blocks(len(x), 8):
             part = total[rows]
             for column in range(1, len(coefficients)):

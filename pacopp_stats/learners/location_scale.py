@@ -7,6 +7,7 @@ one leaves of a row that was left out of it, so that overfitting does not pass f
 import numpy as np
 
 from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.common.dummies import Compact
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.learners.band import Pool
 from pacopp_stats.learners.shrinkage import NEGLIGIBLE, Span, quantile
@@ -41,12 +42,13 @@ _CODED = 0.25
 
 
 class LocationScale:
-    """From the pool's whitened columns `z` and standardised rewards, a plane for any quantile."""
+    """A plane for any quantile of the pool's standardised rewards, in its whitened columns z."""
 
-    def __init__(self, z: Matrix, y: FloatArray, pool: Pool) -> None:
-        self.z, self.own = z, pool.weights > 0
-        self.everyone = Span(z, np.ones(len(y)), _arms(pool.action))
-        self.followers = Span(z[self.own], pool.weights[self.own])
+    def __init__(self, x: Compact, change: Matrix, y: FloatArray, pool: Pool) -> None:
+        self.z, self.own = x @ change, pool.weights > 0
+        dense, z, own = isinstance(x, np.ndarray), self.z, self.own
+        self.everyone = Span(z, np.ones(len(y)), _arms(pool.action), None if dense else (x, change))
+        self.followers = Span(z[own], pool.weights[own], None, None if dense else (x[own], change))
         self.mean, residuals = self._mean(y, *self._shared_slopes(y, pool.x))
         self.spread, self.relative, self.residuals = self._spread(residuals)
 

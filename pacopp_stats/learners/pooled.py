@@ -3,6 +3,7 @@
 import numpy as np
 
 from pacopp_stats.common.arrays import FloatArray
+from pacopp_stats.common.dummies import compact
 from pacopp_stats.common.whitening import whitening
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.learners.band import LinearQuantiles, Pool, QuantileBand, Training
@@ -37,10 +38,10 @@ def fit_pooled(training: Training) -> QuantileBand:
         return QuantileBand(fit_quantiles(training))
     pool = _gathered(training)
     centre = np.append(0, np.median(pool.x[:101, 1:], axis=0))
-    x, y = pool.x - centre, _fenced(pool)
+    x, y = compact(pool.x - centre), _fenced(pool)
     transform = whitening(x)[:, 1:]
     origin, unit = y.mean(), np.abs(y - y.mean()).mean() or 1.0
-    model = LocationScale(x @ transform, (y - origin) / unit, pool)
+    model = LocationScale(x, transform, (y - origin) / unit, pool)
     sides = np.zeros((x.shape[1], len(training.fitted_levels)))
     for side, level in zip(sides.T, training.fitted_levels, strict=True):
         plane = unit * model.side(level)

@@ -10,8 +10,10 @@ m rows m / (m + k) of its estimate, whichever level is the reference.
 """
 
 import numpy as np
+lazy from scipy import sparse
 
 from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, sums_by
+from pacopp_stats.common.dummies import Compact, gram
 from pacopp_stats.learners.quantreg import solve_quantiles
 
 # Columns have a variance near 1, so a direction with less than this is rounding error.
@@ -32,21 +34,34 @@ _THIN = 4.3
 class Span:
     """Some rows' columns, centred within groups and made orthonormal under the rows' weights."""
 
-    def __init__(self, z: Matrix, weights: FloatArray, group: IntArray | None = None) -> None:
+    def __init__(
+        self,
+        z: Matrix,
+        weights: FloatArray,
+        group: IntArray | None = None,
+        factors: tuple[Compact, Matrix] | None = None,
+    ) -> None:
+        """If z is the product of a sparse matrix and a dense one, those `factors` save time."""
         self.weights = weights / weights.sum()
         self.group = np.zeros(len(z), dtype=int) if group is None else group
         self.totals = np.bincount(self.group, self.weights)
         self.mean = self.weights @ z
-        z = z - (self.mean if group is None else self.group_means(z.T).T)
-        variances, directions = _principal(z, self.weights)
+        if factors is None:
+            x, change = z - (self.mean if group is None else self.group_means(z.T).T), None
+        else:
+            within = sparse.csr_array((np.ones(len(z)), (np.arange(len(z)), self.group)))
+            means = (within.T * self.weights) @ z / self.totals[:, None]
+            x, change = sparse.hstack([factors[0], within]), np.vstack([factors[1], -means])
+        variances, directions = np.linalg.eigh(gram(x, self.weights, change))
         kept = variances > NEGLIGIBLE
         basis = directions[:, kept] / np.sqrt(variances[kept])
-        z = z @ basis
+        change = basis if change is None else change @ basis
         self.rank, self.size = int(kept.sum()), 1 / (self.weights @ self.weights)
-        self.leverage = self.weights * np.einsum("ij,ij->i", z, z)
+        self.leverage = self.weights * np.vecdot(z := x @ change, z)
         # Turned so that damping acts on each column alone. A level of m rows has a thinness of 1/m.
-        self.thinness, turn = _principal(z, self.weights * self.leverage)
-        self.basis, self.columns = basis @ turn, z @ turn
+        self.thinness, turn = np.linalg.eigh(gram(x, self.weights * self.leverage, change))
+        self.basis, self.columns = basis @ turn, x @ (change @ turn)
+        self._squares = self.columns**2
 
     def group_means(self, lines: Matrix) -> Matrix:
         """For each line of values, the mean of each row's group."""
@@ -65,9 +80,7 @@ class Span:
             return np.zeros(len(self.basis)), np.zeros(len(y))
         # Each row's own variance, eked out by the common one as far as the fit has absorbed it.
         variances = squares + hat * (weights @ squares) / (weights @ (1 - hat))
-        noises = caution * np.einsum(
-            "i,ij,ij->j", weights**2 * variances, self.columns, self.columns
-        )
+        noises = caution * (weights**2 * variances) @ self._squares
         factors, thin = np.zeros(self.rank), self.thinness > _THIN * self.rank / self.size
         for block in (thin, ~thin):
             noise = noises[block].sum()
@@ -76,7 +89,7 @@ class Span:
                 factors[block] = signal / (signal + noise * (spare + self.rank) / (spare - 1))
         factors /= 1 + damping * self.thinness
         slopes *= factors
-        own = weights * np.einsum("j,ij,ij->i", factors, self.columns, self.columns)
+        own = weights * (self._squares @ factors)
         return self.basis @ slopes, (self.columns @ slopes - own * y) / (1 - own)
 
     def tail_plane(self, y: FloatArray, level: float) -> FloatArray:
@@ -97,11 +110,6 @@ class Span:
             y, plane[1:] = y - self.columns @ slopes, self.basis @ slopes
         plane[0] = quantile(y, level, weights) - self.mean @ plane[1:]
         return (1 - noise / score) * plane
-
-
-def _principal(z: Matrix, weights: FloatArray) -> tuple[FloatArray, Matrix]:
-    rooted = z * np.sqrt(weights)[:, None]
-    return np.linalg.eigh(rooted.T @ rooted)
 
 
 def quantile(y: FloatArray, level: float, weights: FloatArray) -> float:

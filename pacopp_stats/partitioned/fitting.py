@@ -24,7 +24,7 @@ from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.partitioned.grid import ScoreGrid, as_evidence
 from pacopp_stats.partitioned.sample import Draw, Parts, draw_sample, opaque
 from pacopp_stats.partitioned.worker import PartTotals, Plan, count_strata, report_on
-from pacopp_stats.pipeline.conclude import Counts, calibrate_group, score_groups
+from pacopp_stats.pipeline.conclude import TOO_SMALL, Counts, calibrate_group, score_groups
 from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import Fit
@@ -153,7 +153,7 @@ def _calibrate(
     )
     plan = replace(plan, grids=grids)
     report = parts.fold(report_on, plan, operator.add)
-    calibrations = []
+    calibrations, cause = [], ""
     for cap, pilot, table, sample, sums in zip(
         weighting.caps, pilots, report.evidence, report.samples, report.sums, strict=True
     ):
@@ -161,6 +161,7 @@ def _calibrate(
         counts = Counts(
             evidence, as_evidence(sample, 1 - epsilon), table["credit"].to_numpy(), sums
         )
-        calibrations.append(calibrate_group(counts, pilot, cap, options, delta))
+        calibrations.append(calibrate_group(counts, pilot, cap, options, delta, cause))
+        cause = cause or (calibrations[-1].shortfall and TOO_SMALL)
     counted = log.split.calibrating & (weighting.ratios.weight > 0)
     return Fit(log, weighting, plan.scorer, tuple(calibrations), counted, report.totals), report

@@ -18,6 +18,9 @@ from pacopp_stats.study.options import Options
 from pacopp_stats.study.totals import total_log
 from pacopp_stats.weights.caps import Cap
 
+# What would help takes many trial calibrations to work out, and is shown for the first group alone.
+TOO_SMALL = "This group is too small for the promise."
+
 
 @dataclass(frozen=True, eq=False)
 class Counts:
@@ -35,6 +38,10 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
     options = log.options
     level = options.delta / compared / len(log.split.grouping)
     groups = score_groups(log, weighting, scorer, options.rng("calibration rows kept"))
+    gamma = weighting.gamma
+    cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon." * (
+        gamma > 1
+    )
     calibrations, counted_rows = [], np.zeros(len(log.rows), dtype=bool)
     for cap, group in zip(weighting.caps, groups, strict=True):
         scored = group.kept
@@ -43,7 +50,8 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
         earned, tolerance = credit * scored.weights.uncapped, scorer.finish.tolerance
         counted_rows[scored.rows[earned > 0]] = True
         counts = Counts(evidence, sample, earned, group_sums(scored), tolerance)
-        calibrations.append(calibrate_group(counts, group, cap, options, level, weighting.gamma))
+        calibrations.append(calibrate_group(counts, group, cap, options, level, cause))
+        cause = cause or (calibrations[-1].shortfall and TOO_SMALL)
     weight, relative = weighting.ratios.weight, weighting.policy.relative
     totals = total_log(log, weighting.plain, weight, relative=relative, lent=len(weighting.lent))
     return Fit(log, weighting, scorer, tuple(calibrations), counted_rows, totals, compared)
@@ -75,9 +83,9 @@ def group_sums(scored: Scored) -> FloatArray:
 
 
 def calibrate_group(
-    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float, gamma: float = 1
+    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float, cause: str = ""
 ) -> Calibration:
-    """Pick the threshold. `group` serves only to say what would help if it is infinite."""
+    """Pick the threshold. If it is infinite for no known `cause`, `group` says what would help."""
     found = options.method.threshold(counts.evidence, options.epsilon, delta)
     rows, followers, units, credit, squares, excess = counts.sums.tolist()
     # Rounding can spread a mass of tied rewards across the threshold, yet the limits hold them all.
@@ -99,7 +107,6 @@ def calibrate_group(
     )
     if math.isfinite(found.threshold):
         return calibration
-    if gamma > 1:
-        cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon."
-        return replace(calibration, shortfall=cause)
-    return replace(calibration, shortfall=explain_shortfall(calibration, group, options, delta))
+    return replace(
+        calibration, shortfall=cause or explain_shortfall(calibration, group, options, delta)
+    )

@@ -22,7 +22,7 @@ from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.errors import DataError, OverlapError
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.pipeline.prepare import prepare
-from pacopp_stats.pipeline.shortfall import units_estimated
+from pacopp_stats.pipeline.shortfall import units_estimated, units_wanted
 from pacopp_stats.pipeline.weigh import weigh
 from pacopp_stats.policies import Policy
 from pacopp_stats.prediction.domain import LEAST_SHARE, Domain
@@ -92,6 +92,8 @@ def _without_thin(
     wanted, thin = isinstance(log.options.population, Supported), needs.thin(1)
     slight = needs.share(thin) < log.options.epsilon / 2 or thin.mean() * needs.size < _FEWEST_THIN
     before = 0 if wanted or slight else _hopeless(log, weighting, delta)
+    if before <= _too_small(log, delta).sum():
+        before = 0
     first = log
     for cut in (1,) if wanted else _CUTS if before else ():
         if not (domain := _left_out(log, weighting, needs, needs.thin(cut), _THIN_MISSED)):
@@ -271,7 +273,10 @@ def _hopeless(log: PreparedLog, weighting: Weighting, delta: float, spare: float
     split, options, count = log.split, log.options, 0
     level = delta / len(split.grouping)
     groups = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
-    for cap, (training, calibration) in zip(weighting.caps, groups, strict=True):
+    small = _too_small(log, delta)
+    for cap, (training, calibration), lost in zip(weighting.caps, groups, small, strict=True):
+        if lost:
+            continue
         size = split.sampling.take(calibration).count(len(calibration)) * log.stands_for
         read = bool(weighting.logger.basis) and not log.partitioned
         rows = calibration if read else training
@@ -282,4 +287,11 @@ def _hopeless(log: PreparedLog, weighting: Weighting, delta: float, spare: float
             count += scored.evidence(options.epsilon).p_value(0) > level
         else:
             count += units_estimated(scored, ratios, options, level) * spare > size
-    return count
+    return count + int(small.sum())
+
+
+def _too_small(log: PreparedLog, delta: float) -> BoolArray:
+    """The groups that would have too few calibration rows even if all had equal weight."""
+    split, groups = log.split, len(log.split.grouping)
+    sizes = np.bincount(split.group[split.calibrating], minlength=groups) * log.stands_for
+    return sizes < units_wanted(log.options, delta / groups)

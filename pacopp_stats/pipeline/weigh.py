@@ -1,7 +1,8 @@
 """The second stage: one target's chain of factors, its weights and their caps."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -76,5 +77,16 @@ def cap_choosers(
             return cap
         return staked(cap, some, ratios.take(calibration), epsilon, len(split.grouping))
 
+    shared = cache(
+        lambda epsilon: cap_at(split.training, np.flatnonzero(split.calibrating), epsilon)
+    )
+
+    def own(training: IntArray, calibration: IntArray, epsilon: float) -> Cap:
+        # A group that is too small at any delta has no threshold to gain from a cap of its own.
+        hopeless = len(calibration) * log.stands_for * -math.log1p(-epsilon) < math.log(
+            len(split.grouping)
+        )
+        return shared(epsilon) if hopeless else cap_at(training, calibration, epsilon)
+
     pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)
-    return (partial(cap_at, *pair) for pair in pairs)
+    return (partial(own, *pair) for pair in pairs)

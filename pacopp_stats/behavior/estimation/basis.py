@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+lazy from scipy import sparse
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, Regressors, take_covariates
 from pacopp_stats.behavior.selection.terms import AddedTerm
+from pacopp_stats.common import dummies
 from pacopp_stats.common.arrays import FloatArray, Matrix, blocks
+from pacopp_stats.common.dummies import Compact
 from pacopp_stats.common.whitening import whitening
 
 
@@ -26,7 +29,7 @@ class Basis:
     The change is applied to coefficients and to sums, so the columns are never copied whole.
     """
 
-    given: Matrix
+    given: Compact
     added: Matrix
     change: Matrix
 
@@ -38,30 +41,43 @@ class Basis:
     def rank(self) -> int:
         return self.change.shape[1]
 
+    @property
+    def sparse(self) -> bool:
+        return not isinstance(self.given, np.ndarray)
+
+    def _given(self, rows: slice) -> Compact:
+        # A slice of a sparse array is a copy.
+        return self.given if rows.indices(self.size) == (0, self.size, 1) else self.given[:, rows]
+
     def columns(self, rows: slice) -> Matrix:
-        given = self.given[:, rows]
+        given = self._given(rows)
+        given = given.toarray() if self.sparse else given
         return np.vstack((given, self.added[:, rows])) if len(self.added) else given
 
     def times(self, coefficients: Matrix, rows: slice = slice(None)) -> Matrix:
         """The linear predictors, for coefficients on the orthogonal columns."""
-        original, count = coefficients @ self.change.T, len(self.given)
-        found = original[..., :count] @ self.given[:, rows]
+        original, count = coefficients @ self.change.T, self.given.shape[0]
+        found = original[..., :count] @ self._given(rows)
         if len(self.added):
             found += original[..., count:] @ self.added[:, rows]
         return found
 
     def cross(self, values: Matrix, rows: slice = slice(None)) -> Matrix:
         """The sums of each line of values times each orthogonal column."""
-        sums = (values @ self.given[:, rows].T, values @ self.added[:, rows].T)
+        sums = (values @ self._given(rows).T, values @ self.added[:, rows].T)
         return np.concatenate(sums, axis=-1) @ self.change
 
     @cached_property
     def means(self) -> FloatArray:
         """The coefficients of the constant 1."""
-        return self.cross(self.given[0]) / self.size
+        return self.cross(np.ones(self.size)) / self.size
 
     def gram(self, weights: FloatArray) -> Matrix:
         """The weighted products of the orthogonal columns."""
+        if self.sparse:
+            return dummies.gram(
+                sparse.vstack([self.given, self.added]).T.tocsr(), weights, self.change
+            )
         gram = np.zeros((self.rank, self.rank))
         for rows in blocks(self.size, self.rank):
             white = self.change.T @ self.columns(rows)
@@ -101,7 +117,8 @@ class Form:
         return np.vstack([term.columns(contexts) for term in self.terms])
 
     def basis(self, inputs: Regressors) -> Basis:
-        basis = Basis(inputs.x.T, np.empty((0, len(inputs.x))), whitening(inputs.x))
+        x = dummies.compact(inputs.x)
+        basis = Basis(x.T, np.empty((0, len(inputs.x))), whitening(x))
         if not self.terms:
             return basis
         added = np.empty((len(self.names) - len(inputs.names), basis.size))

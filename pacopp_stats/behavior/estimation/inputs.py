@@ -24,6 +24,8 @@ class Regressors:
     contexts: Covariates
 
     def take(self, rows: Selection) -> Regressors:
+        if not isinstance(rows, slice) and np.array_equal(rows, np.arange(len(self.x))):
+            return self
         x = self.x[rows] if isinstance(rows, slice) else take_rows(self.x, rows)
         return Regressors(x, self.names, take_covariates(self.contexts, rows))
 

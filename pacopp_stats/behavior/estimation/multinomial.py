@@ -57,6 +57,8 @@ class Multinomial:
         return np.sum([self.basis.cross(dummies, rows) for rows, dummies in taken], axis=0)
 
     def _blocks(self) -> list[slice]:
+        if self.basis.sparse:
+            return list(blocks(self.basis.size, self.count // 8))
         return list(blocks(self.basis.size, self.count + len(self.basis.change) // 2))
 
     def loss(self, coefficients: Matrix) -> tuple[float, Matrix]:

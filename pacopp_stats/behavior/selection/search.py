@@ -204,12 +204,13 @@ def _offers(basis: Basis, trial: Trial, candidates: Candidates, sampling: Sampli
     """The proposed terms that add something to the basis, most promising first."""
     units = sampling.count(basis.size)
     gram = basis.gram(trial.variances)
-    root = inverse_root(gram, gram.diagonal())
+    # The columns are orthonormal, so only variances that vanish could make this singular.
+    inverse = np.linalg.inv(gram + 1e-11 * np.diag(gram.diagonal()))
     offers = []
     for term, freedom in candidates.propose(trial.residuals, trial.variances).items():
         columns = term.columns(candidates.contexts)
         weighted = columns * trial.variances
-        left = columns - basis.times(basis.cross(weighted) @ root @ root.T)
+        left = columns - basis.times(basis.cross(weighted) @ inverse)
         new = inverse_root((left * trial.variances) @ left.T, np.vecdot(weighted, columns))
         fresh = new.T @ left
         if not 0 < _ROWS_PER_COLUMN * len(fresh) <= basis.size - basis.rank:
