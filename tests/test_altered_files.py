@@ -136,7 +136,7 @@ def test_load_itself_finds_the_damage(saved, reload, part, key, value):
 
 def test_a_null_in_a_contrast_matrix_is_refused(saved, reload):
     altered = copy.deepcopy(saved)
-    altered["design"]["blocks"][0][0][1][0][0] = None
+    altered["design"]["blocks"][0][0][1]["cells"][0][2] = None
     with pytest.raises(PacoppError, match=r"damaged.*contrasts"):
         reload(altered)
 

@@ -78,7 +78,7 @@ def test_a_loaded_fit_gives_the_same_limits_and_summary(path, formula, options):
     fit, new = fitted(formula, **options), LOG.assign(x=(1.05 * LOG["x"]).mask(LOG["x"] > 2))
     fit.save(path)
     loaded = load(path)
-    assert strict_json(path)["version"] == 3
+    assert strict_json(path)["version"] == 4
     assert loaded.predict(new).equals(fit.predict(new))
     assert loaded.predict_sets(new).equals(fit.predict_sets(new))
     assert repr(loaded) == fit.summary().as_text()
@@ -225,7 +225,7 @@ def test_a_path_that_cannot_be_a_file_is_refused(tmp_path):
         (b"[" * 100_000, "not a whole JSON file"),
         (b"[1, 2]", "not a saved fit"),
         (b'{"version": 1}', "not a saved fit"),
-        (b'{"format": "pacopp-stats fit", "version": 4}', "version 4.*Upgrade"),
+        (b'{"format": "pacopp-stats fit", "version": 5}', "version 5.*Upgrade"),
         (b'{"format": "pacopp-stats fit", "version": 1}', "lacks 'columns'"),
     ],
     ids=range(8),

@@ -21,6 +21,8 @@ _RIDGE = 1e-3
 # In coefficients. Up to the first, a fit starts with a Hessian; past the second, it never has one.
 _CHEAP_HESSIAN, _LARGEST_HESSIAN = 100, 2000
 _PILOT_ROWS = 30_000  # A fit to so many starts a long log near its answer.
+# There each step is a pass over memory, and this leaves a small part of a standard error.
+_LONG_TOLERANCE = 1e-5
 
 _Inverse = Callable[[Matrix], Matrix]
 
@@ -114,6 +116,7 @@ class Multinomial:
         """The coefficients, to within about `tolerance` in deviance for each thousand rows."""
         if start is None:
             point, inverse = self._start()
+            tolerance = max(tolerance, _LONG_TOLERANCE * (self.basis.size >= 3 * _PILOT_ROWS))
         else:
             point = start
             inverse = self._inverse_curvature(point, exact=point.size <= _CHEAP_HESSIAN)
