@@ -60,6 +60,7 @@ LOSING = {
     "censoring in a band": by_hazard(lambda x, z, a: -3 + 2.5 * (np.abs(x + z - 1) < 0.7)),
     "censoring early or late": lambda rng, x, z, a: 5 * rng.weibull(np.where(x > 0, 0.5, 4)),
     "staggered entry": lambda rng, x, z, a: 2 + 6 * expit(-2 * z) + rng.random(len(z)),
+    "a closing date": lambda rng, x, z, a: np.minimum(4 - z, rng.exponential(20, len(z))).clip(0),
     "yearly visits": lambda rng, x, z, a: np.ceil(rng.exponential(np.exp(2 - 0.7 * x))),
 }
 

@@ -241,7 +241,8 @@ def compare(
     if not isinstance(policies, Mapping) or not policies:
         raise PolicyError(
             f"policies={policies!r:.60} names no policies to compare. Give a dict such as "
-            "{'now': StatusQuo(), 'treat all': Always(1)}, or a list of labels."
+            "{'now': StatusQuo(), 'treat all': Always(1)}, or a list of labels. For several "
+            "stages, each value in the dict is a list."
         )
     scope = caller_scope([formula, options.get("behavior")], depth=1)
     read = partial(trace, formula, frame, options=checked, scope=scope)

@@ -60,8 +60,8 @@ def checked_fit(result: object, analysis: str) -> Fit:
             ("policy_value", "reward_distribution", "best"),
             unseen > _MOST_UNSEEN,
             f"needs every kind of case to be followed to the horizon sometimes, but about "
-            f"{percent(unseen)} outlast a follow-up that never goes so far. Fit with an earlier "
-            "horizon.",
+            f"{percent(unseen)} outlast a follow-up that seldom or never goes so far. "
+            + "".join(each.remedy for each in fit.accounts),
         ),
         (
             ("stability", "sensitivity", "policy_value", "reward_distribution"),

@@ -136,14 +136,16 @@ def stability(fit: PacoppResult, seeds: int | Iterable[int] = 20) -> Stability:
         if records[-1]["informative"]:
             limits.append(refit.predictor.predict(cases)[list(own.options.side.ends)].to_numpy())
         del refit  # It would otherwise be held while the next is made.
-    movement = float(np.median(np.ptp(limits, axis=0))) if len(limits) > 1 else np.nan
+    moves = np.ptp(limits, axis=0) if len(limits) > 1 else np.array([[np.nan]])
+    # An end that never moves, as at a horizon, would hide how far the other does.
+    movement = float(np.median(moves[:, moves.any(axis=0)] if moves.any() else moves))
     return Stability(movement, pd.DataFrame(records), own)
 
 
 def _refit(fit: Fit, seed: int) -> Fit | str:
     """The fit on this seed's split, or why it has none."""
     asked, frame = fit.weighting.asked, fit.log.rows.source
-    request = replace(fit.log.request, options=replace(fit.options, seed=seed))
+    request = replace(fit.log.pinned, options=replace(fit.options, seed=seed))
     try:
         if isinstance(asked, Learnt) and fit.log.split.withheld:
             # The split decides what is learnt, so each learns afresh.

@@ -18,7 +18,13 @@ from scipy import special
 
 from pacopp_stats.behavior.estimation.basis import Form
 from pacopp_stats.behavior.estimation.choices import fit_choices
-from pacopp_stats.behavior.estimation.hazards import Baseline, cox_slopes, risk_sets
+from pacopp_stats.behavior.estimation.closing import Closing, find_closing
+from pacopp_stats.behavior.estimation.hazards import (
+    Baseline,
+    cox_slopes,
+    expected_counts,
+    risk_sets,
+)
 from pacopp_stats.behavior.estimation.inputs import Covariates, ModelRows, Regressors
 from pacopp_stats.behavior.missingness import with_action
 from pacopp_stats.behavior.selection.network import is_patchwork
@@ -189,10 +195,7 @@ class Hazard:
         seen = seen.take(np.arange(len(seen.time))[thinned(len(seen.time), 5 * _COX_ROWS)])
         expected = np.zeros(len(seen.time))
         for own in seen.strata:
-            order, ends = risk_sets(seen.time[own], seen.censored[own])
-            expected[own[order]] = np.bincount(ends, seen.censored[own[order]] / (ends + 1))[
-                ::-1
-            ].cumsum()[::-1]
+            expected[own] = expected_counts(seen.time[own], seen.censored[own])
         white = seen.inputs.x @ whitening(seen.inputs.x, expected)[:, 1:]
         score = np.sum(((seen.censored - expected) @ white) ** 2) / (expected.sum() or 1)
         return bool(white.size and special.chdtrc(white.shape[1], score) < _CONTEXTS_LEVEL)
@@ -236,9 +239,13 @@ class CensoringModel:
     """A hazard for each period, in order."""
 
     hazards: tuple[Hazard, ...]
+    closing: Closing | None = None
 
     @classmethod
     def fit(cls, seen: FollowUp, rng: np.random.Generator) -> Self:
+        closed = cls((), find_closing(seen.inputs.contexts, seen.time, seen.censored, rng))
+        seen = closed.before_closing(seen)
+
         def periods(start: float, stop: float, halvings: int) -> tuple[Hazard, ...]:
             whole = Hazard.fit(seen, start, stop, rng)
             pairs = whole.pairs(seen, rng)
@@ -248,7 +255,19 @@ class CensoringModel:
             middle = max(float(np.quantile(pairs.time, 0.5, method="higher")), later.min())
             return periods(start, middle, halvings - 1) + periods(middle, stop, halvings - 1)
 
-        return cls(periods(0, np.inf, _MOST_HALVINGS))
+        return replace(closed, hazards=periods(0, np.inf, _MOST_HALVINGS))
+
+    def last(self, seen: FollowUp) -> FloatArray:
+        """The time at which the study's end stops each row's follow-up, or infinity."""
+        closing = self.closing
+        return closing.times(seen.inputs.contexts) if closing else np.full(len(seen.time), np.inf)
+
+    def before_closing(self, seen: FollowUp) -> FollowUp:
+        """What the hazards are a model of."""
+        last = self.last(seen)
+        return replace(
+            seen, time=np.minimum(seen.time, last), censored=seen.censored & (seen.time < last)
+        )
 
     @property
     def approximate(self) -> bool:
@@ -269,7 +288,7 @@ class CensoringModel:
 
     def falling(self, seen: FollowUp, chance: FloatArray) -> FloatArray:
         """The time at which each row's G falls below this chance, or infinity."""
-        left, found = np.full(len(seen.time), -np.log(chance)), np.full(len(seen.time), np.inf)
+        left, found = np.full(len(seen.time), -np.log(chance)), self.last(seen)
         for own, baseline, risk in (part for each in self.hazards for part in each.parts(seen)):
             found[own] = np.minimum(found[own], baseline.passing(left[own] / risk))
             left[own] -= risk * baseline.levels[-1]
@@ -281,7 +300,7 @@ class CensoringModel:
         A row that is censored hands its weight to those still at risk, and so stands for their
         mean part. Leaving out the slopes' own effect only overstates the variance.
         """
-        found = np.zeros(parts.shape)
+        found, seen = np.zeros(parts.shape), self.before_closing(seen)
         for hazard in self.hazards:
             censored = seen.during(hazard.start, hazard.stop).censored
             for own, _, risk in hazard.parts(seen):

@@ -220,7 +220,8 @@ def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
             "fewer contexts, or state the true policy as behavior."
         )
     return (
-        f"the log never tried {hole.where}. That is {percent(hole.mass)} of what the policy does, "
+        f"the log never tried {hole.where}. That is {percent(round(hole.mass, 9))} "
+        "of what the policy does, "
         f"and the limits may miss only {percent(log.options.epsilon)}. {remedy}, or name other "
         f"cases with population=.{SEVERAL * isinstance(log.options.behavior, Logged)}"
     )

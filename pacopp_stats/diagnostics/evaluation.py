@@ -186,7 +186,7 @@ def _as_log(log: PreparedLog, rows: Rows) -> PreparedLog:
     """The new rows as one group. They are halved only for models that need a split."""
     sampling = _units(log.options, rows)
     split = Split(~sampling.alternate(len(rows)), sampling, EVERYONE, EVERYONE.codes(rows.frame))
-    return replace(log, rows=rows, split=split, partitioned=False, stands_for=1)
+    return replace(log, request=log.pinned, rows=rows, split=split, partitioned=False, stands_for=1)
 
 
 def _fresh_weighting(

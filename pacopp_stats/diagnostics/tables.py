@@ -11,6 +11,7 @@ from pacopp_stats.calibration.threshold import find_threshold
 from pacopp_stats.common.arrays import in_proportion, take_rows, thinned
 from pacopp_stats.diagnostics.guarantee import guarantee
 from pacopp_stats.errors import checked_share
+from pacopp_stats.factors.stages import decisions
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.prediction.predictor import hull, widths
 from pacopp_stats.study.totals import Totals
@@ -66,6 +67,9 @@ def coefficients(fit: Fit) -> pd.DataFrame:
         f"behavior: {name}": each
         for name, each in log.logger.for_target(fit.weighting.policy).coefficients().items()
     }
+    for own, weights in list(decisions(log, fit.weighting))[1:]:
+        found = weights.logger.coefficients().items()
+        models |= {f"behavior, {own.rows.action.name}: {name}": each for name, each in found}
     records = [
         (model, term, float(estimate))
         for model, (terms, estimates) in models.items()

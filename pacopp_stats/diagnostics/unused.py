@@ -4,17 +4,22 @@ Only the user knows whether a column came before the action, so these are named 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from pacopp_stats.behavior.estimation.hazards import expected_counts
 from pacopp_stats.behavior.loggers import wanted_events
 from pacopp_stats.checks.outcomes import standard_residuals
 from pacopp_stats.common.arrays import FloatArray, IntArray
 from pacopp_stats.common.findings import Verdict
+from pacopp_stats.data.rows import Rows
 from pacopp_stats.errors import listing
+from pacopp_stats.factors.chain import Weighting
+from pacopp_stats.factors.stages import decisions
 from pacopp_stats.pipeline.records import Fit
 from pacopp_stats.study.log import PreparedLog
 
@@ -28,52 +33,64 @@ _FEWEST_UNITS = 20
 
 
 def check_unused(fit: Fit) -> Iterator[Verdict]:
-    log, source = fit.log, fit.log.rows.source
-    if indexes := [name for name in source.index.names if name and name not in source.columns]:
-        source = source.reset_index(indexes)
+    first, source = fit.log, fit.log.rows.source
     used = {
-        name for each in (log, *(step.log for step in log.steps)) for name in each.request.roles
+        name for log in (first, *(step.log for step in first.steps)) for name in log.request.roles
     }
-    used |= set(log.request.hidden)
-    names = [name for name in source.columns if name not in used][:_MOST_COLUMNS]
-    if not names:
-        return
-    chosen = np.append(log.split.training, fit.weighting.lent)
+    names = [
+        name for name in (*source.columns, *filter(None, source.index.names)) if name not in used
+    ]
+    names = [name for name in dict.fromkeys(names) if name not in first.request.hidden][
+        :_MOST_COLUMNS
+    ]
+    for log, weighting in decisions(first, fit.weighting) if names else ():
+        found = _unused(log, weighting, names)
+        yield from (each for each in found if log is first or each.check != "Repeats")
+
+
+def _unused(log: PreparedLog, weighting: Weighting, names: list[str]) -> Iterator[Verdict]:
+    source = log.rows.source
+    if indexes := [name for name in names if name not in source.columns]:
+        source = source.reset_index(indexes)
+    chosen = np.append(log.split.training, weighting.lent)
     chosen = chosen[~np.isnan(log.rows.reward[chosen])]
     chosen, most = _independent(log, chosen), min(_MOST_ROWS, _MOST_CELLS // len(names))
     # Lent rows were picked by their actions, so those are read on rows of either part.
     chosen, anyone = chosen[:most], _independent(log, np.arange(len(log.rows)))[:most]
     if len(chosen) < 2 * _FEWEST_UNITS:
         return
-    rows = log.rows.take(chosen)
-    rewards = standard_residuals(rows, np.arange(len(rows)) % 2 == 0)
-    actions = []
+    rows, actions = log.rows.take(chosen), []
+    rewards, *losses = _residuals(rows, log.reader.horizon)
     # Where the logger is only guessed from its propensities, it may rightly read other columns.
-    if fit.weighting.plain.agreement is None:
-        wanted = wanted_events(fit.weighting.logger, [fit.weighting.policy], log.rows)
+    if weighting.plain.agreement is None:
+        wanted = wanted_events(weighting.logger, [weighting.policy], log.rows)
         actions = [each.happened[anyone] - each.chance[anyone] for each in wanted]
 
-    confounders, units = {}, {}
+    confounders, censors, units = {}, {}, {}
     for name in names:
         bins, levels = _codes(source[name].take(rows.columns.position))
         on_reward = max(_explained(bins, line) for line in (rewards, abs(rewards)))
         if on_reward and actions:
             others, _ = _codes(source[name].take(log.rows.columns.position[anyone]))
             confounders[str(name)] = on_reward * max(_explained(others, line) for line in actions)
+        if losses:
+            censors[str(name)] = _explained(bins, rewards) * _explained(bins, losses[0])
         if levels is not None and levels.max() + 1 >= _FEWEST_UNITS:
             # A quantity in whole numbers, such as an age, differs by value too, but smoothly.
             units[str(name)] = _explained(
                 levels, rewards, None if bins is levels else _fine(levels)
             )
     action, reward = log.rows.action.name, log.reader.reward_name
-    if names := _strongest(confounders):
-        verb = "predicts" if len(names) == 1 else "predict"
-        found = f"{listing(names, most=6, quote=False)} {verb} both {action} and {reward}"
-        remedy = (
-            f"Add to the formula any that was fixed before {action}, or the limits may be wrong. "
-            "Leave out any that came after it."
-        )
-        yield Verdict("Left out", len(names), found, "note", remedy)
+    later = ", or give it to the stage at which it became known" * bool(log.steps)
+    for cause, strengths in (action, confounders), ("censoring", censors):
+        if names := _strongest(strengths):
+            verb = "predicts" if len(names) == 1 else "predict"
+            found = f"{listing(names, most=6, quote=False)} {verb} both {cause} and {reward}"
+            remedy = (
+                f"Add to the formula any that was fixed before {action}, or the limits may be "
+                f"wrong. Leave out any that came after it{later}."
+            )
+            yield Verdict("Left out", len(names), found, "note", remedy)
     if names := _strongest(units):
         found = f"rows with the same {' or '.join(names[:4])} have like values of {reward}"
         remedy = (
@@ -81,6 +98,16 @@ def check_unused(fit: Fit) -> Iterator[Verdict]:
             "limits may be too narrow. If new cases will have the same values, make it a context."
         )
         yield Verdict("Repeats", len(names), found, "note", remedy)
+
+
+def _residuals(rows: Rows, horizon: float | None) -> list[FloatArray]:
+    """Of the reward; or the martingale residuals of the event and of censoring."""
+    lines = [rows.reward]
+    if rows.censored is not None:
+        ended = ~rows.censored & (rows.reward != horizon)
+        lines = [each - expected_counts(rows.reward, each) for each in (ended, rows.censored)]
+    halves = np.arange(len(rows)) % 2 == 0
+    return [standard_residuals(replace(rows, reward=line), halves) for line in lines]
 
 
 def _independent(log: PreparedLog, rows: IntArray) -> IntArray:

@@ -30,6 +30,7 @@ from pacopp_stats.factors.chain import Account, Factor, Weighting
 from pacopp_stats.learners.completion import completed_times
 from pacopp_stats.policies.distributions import Categorical
 from pacopp_stats.sampling.units import INDEPENDENT, Sampling
+from pacopp_stats.study.follow_up import rounded_down
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.weights.ratios import Ratios
 
@@ -82,7 +83,8 @@ class Censoring(Factor):
         whole, held = (np.where(blank, 1, 1 / each.clip(1e-12)) for each in chances)
         held, most = np.minimum(held, 1 / least) * (stopped | ~seen.censored), self.most
         if self.ranged:
-            most = np.max(before.weight * (1 / np.maximum(self._followed(rows), least) - 1))
+            last = self.model.chance(seen, np.minimum(self.model.last(seen), self.horizon))
+            most = np.max(before.weight * (1 / np.maximum(last, least) - 1))
         after = before.with_censoring(whole * ~seen.censored, held, float(most))
         after = replace(after, at_least=np.where(stopped, stop, np.nan))
         return allowed_for(after, self.model.approximate)
@@ -111,6 +113,7 @@ class Censoring(Factor):
         """The worst period's. A gap is weight that the model misplaces among these rows."""
         rows = _modelled(log)
         seen, weight = self._seen(log.rows, log.split.sampling).take(rows), weight[rows]
+        seen = self.model.before_closing(seen)
         worst, rng = Misfit(0.0, False, ""), log.options.rng("censoring check")
         for pairs in (each.pairs(seen, rng) for each in self.model.hazards):
             chance = self.model.chance(seen.take(pairs.rows), pairs.time)
@@ -132,7 +135,8 @@ class Censoring(Factor):
 
     def _followed(self, rows: Rows) -> FloatArray:
         """Each row's chance of being followed to the horizon."""
-        return rows.once(self, lambda: self.model.chance(self._seen(rows), self.horizon), "horizon")
+        seen = rows.once(self, lambda: self._seen(rows))
+        return self.model.chance(seen, self.horizon) * (self.model.last(seen) >= self.horizon)
 
     def check(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         rows, name, weight = log.rows, log.reader.reward_name, _held(log, weighting)
@@ -172,6 +176,11 @@ class Censoring(Factor):
         )
         form = f"Cox model with a baseline{each}: {terms}" if terms else f"Kaplan–Meier{each}"
         form += f"; slopes for each of {periods} periods" * bool(terms and periods > 1)
+        if closing := self.model.closing:
+            form += f"; a closing date, by {closing.name}"
+        # To which all but a few have some chance of being followed.
+        ends = self.model.falling(self._seen(log.rows), np.array(2 * _UNREACHED))
+        safe = float(np.quantile(np.minimum(ends, self.horizon), 0.01, method="lower"))
         horizon, chosen = f"{self.horizon:g}", ", chosen on the training rows" * _is_chosen(log)
         return Account(
             (f"censoring says nothing of {name}, given {given}",),
@@ -181,6 +190,7 @@ class Censoring(Factor):
             f"inverse of their estimated chance of not being censored ({form}).",
             scope=(("Horizon", f"{horizon}{chosen}. A value there means at least {horizon}."),),
             models=(("Censoring", form),),
+            remedy=f"Fit with an earlier horizon, such as {rounded_down(safe):g}." * bool(safe),
         )
 
 

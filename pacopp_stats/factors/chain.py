@@ -45,6 +45,7 @@ class Account:
     # Labelled lines of the summary: on what the limits are for, and on the models.
     scope: tuple[tuple[str, str], ...] = ()
     models: tuple[tuple[str, str], ...] = ()
+    remedy: str = ""  # for any share that it leaves `unseen`
 
 
 @dataclass(frozen=True, eq=False)

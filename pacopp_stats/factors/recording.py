@@ -114,8 +114,8 @@ class Reweighted(Factor):
             yield Refusal(
                 OverlapError,
                 f"the log never has {hole.where}. That is {percent(hole.mass)} of the rows, and "
-                f"the limits may miss only {percent(epsilon)}. Leave those cases out, or use "
-                "missing='drop' for a promise about the others.",
+                f"the limits may miss only {percent(epsilon)}. Leave those cases out; or, for a "
+                "single decision, use missing='drop' for a promise about the others.",
             )
 
     def predictors(self, rows: Rows) -> Iterator[LinearPredictor[Factor]]:

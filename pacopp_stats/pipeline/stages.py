@@ -10,13 +10,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from pacopp_stats.behavior.selection.outlining import outline
 from pacopp_stats.behavior.specs import stated_policies
-from pacopp_stats.common.arrays import Array, BoolArray, IntArray
+from pacopp_stats.common.arrays import BoolArray, IntArray
 from pacopp_stats.common.findings import Heed, announce_refusal
-from pacopp_stats.data.columns import Columns, as_covariate, read_columns
+from pacopp_stats.data.columns import read_columns
 from pacopp_stats.errors import DataError, counted
 from pacopp_stats.formula.stages import Decision
+from pacopp_stats.pipeline.attendance import (
+    find_undecided,
+    no_action,
+    refuse_unlike_leavers,
+    with_stand_ins,
+)
 from pacopp_stats.pipeline.trace import trace, unknown_at
 from pacopp_stats.policies import StatusQuo
 from pacopp_stats.policies.regimes import at_stage
@@ -24,17 +29,17 @@ from pacopp_stats.study.log import Passage, PreparedLog, Request
 from pacopp_stats.study.options import Options
 
 type Prepare = Callable[[Request, pd.DataFrame, Heed, BoolArray], PreparedLog]
-# A rule says who had no decision if it is right for this share of the rows, both ways round.
-_EXACT = 0.95
-# More blank actions than this share, in people who were followed on, are no slips of the pen.
-_MOST_UNEXPLAINED = 0.05
 _MOST_LABELS = 20  # A number with more values, which no policy says is a label, is a dose.
 
 
 def with_later_stages(log: PreparedLog, prepare: Prepare) -> PreparedLog:
     """The log with its steps. Whoever left has no usable reward."""
     walk = _Walk(
-        log, prepare, log.rows.source.take(log.rows.columns.position), np.arange(len(log.rows))
+        log,
+        prepare,
+        log.rows.source.take(log.rows.columns.position),
+        np.arange(len(log.rows)),
+        [log.request],
     )
     for place in range(1, len(log.request.formula.decisions)):
         walk.decide(place)
@@ -52,6 +57,7 @@ class _Walk:
     prepare: Prepare
     frame: pd.DataFrame
     rows: IntArray
+    earlier: list[Request]  # of each decision so far
     steps: list[Passage] = field(default_factory=list)
 
     @property
@@ -69,20 +75,29 @@ class _Walk:
             text, self.frame, targets, options, whole.scope, needs_reward=rewarded, future=future
         )
 
+        request, recorded = self._carrying(request), ~np.isnan(self.log.rows.reward[self.rows])
+        undecided, where = find_undecided(request, self.frame, recorded)
+        self.frame = with_stand_ins(request, self.frame, undecided)
         columns = read_columns(self.frame, request.roles, optional=request.optional)
-        undecided, where = self._undecided(request, columns)
+        undecided = undecided[columns.position]
         self.keep(
             np.isin(np.arange(len(self.frame)), columns.position), f"stage {place + 1}", place - 1
         )
         acted = columns.frame[list(request.logged)].notna().all(axis=1).to_numpy()
         self.keep(acted | undecided, action, place - 1, place)
         due = acted[acted | undecided]
+        self.earlier.append(request)
+        if undecided.any() and place + 1 < len(self.decisions):
+            where += f" (later stages read {action} there as {no_action(columns.frame[action])!r})"
         if request.weighed:
             own = self._prepared(request, self.frame[due], self.rows[due])
             self.steps.append(Passage(replace(own, factors=()), self.rows[due], place, where))
         if undecided.any():
-            taken = columns.frame[action]
-            self.frame = self.frame.assign(**{action: _with_none(taken[acted | undecided])})
+            taken = columns.frame[action][acted | undecided]
+            filled = taken.to_numpy(
+                float if taken.dtype == float else object, na_value=no_action(taken)
+            )
+            self.frame = self.frame.assign(**{action: filled})
 
     def keep(self, stays: BoolArray, name: str, acted: int, known: int | None = None) -> None:
         """Go on with those who stay, whose chance may depend on the actions and contexts so far."""
@@ -105,10 +120,17 @@ class _Walk:
             text = f"`{mark}` ~ {history} | `{action}`"
             options = replace(self._options(), behavior=None, reward_range=(-np.inf, np.inf))
             request = trace(text, frame, [StatusQuo()], options, self.log.request.scope)
-            own = self._prepared(request, frame, self.rows)
+            own = self._prepared(self._carrying(request), frame, self.rows)
+            refuse_unlike_leavers(own, self.log.rows.reward[self.rows], self.log.reader.reward_name)
             factors = tuple(each for each in own.factors if not each.picks_cases)
             self.steps.append(Passage(replace(own, factors=factors), self.rows))
         self.frame, self.rows = self.frame[stays], self.rows[stays]
+
+    def _carrying(self, request: Request) -> Request:
+        """Whatever an earlier policy or logger read is part of the history too."""
+        roles = {name: each.roles[name] for each in self.earlier for name in each.drivers}
+        drivers = tuple(dict.fromkeys((*request.drivers, *roles)))
+        return replace(request, roles=roles | request.roles, drivers=drivers)
 
     def _options(self) -> Options:
         """The first stage has settled whom the promise is for."""
@@ -139,41 +161,3 @@ class _Walk:
         )
         kinds, count = {each.continuous for each in policies}, column.nunique()
         return True in kinds or count <= 2 or (False not in kinds and count > _MOST_LABELS)
-
-    def _undecided(self, request: Request, columns: Columns) -> tuple[BoolArray, str]:
-        """Of the rows with their contexts, those where no decision was due; and that in words.
-
-        A blank action in someone who was followed on may mean that, or that its record was lost.
-        It is the former if the history says exactly who has one.
-        """
-        action, position = request.formula.action, columns.position
-        given = read_columns(self.frame, {action: request.roles[action]}).position
-        blank = ~np.isin(np.arange(len(self.frame)), given)
-        followed = blank & ~np.isnan(self.log.rows.reward[self.rows])
-        contexts = tuple(
-            as_covariate(name, columns.frame[name]) for name in request.formula.contexts.columns
-        )
-        undecided, words = np.zeros(len(position), dtype=bool), ""
-        if parts := outline(contexts, marked := followed[position], 1):
-            inside = np.any([part.holds(contexts) for part in parts], axis=0)
-            if blank[position][inside].mean() >= _EXACT:
-                undecided = (blank[position] & inside) | (
-                    marked & (inside[marked].mean() >= _EXACT)
-                )
-                words = ", or where ".join(part.words(contexts) for part in parts)
-        left = int(followed.sum() - followed[position][undecided].sum())
-        if left > _MOST_UNEXPLAINED * len(blank) and request.formula.reward is not None:
-            raise DataError(
-                f"{action} is blank in {counted(left, 'row')} whose {self.log.reader.reward_name} "
-                "was recorded, and the contexts do not say which. If no decision was due there, "
-                "add the column that says so to the contexts before it, and fill in that stage's "
-                "other contexts. If the action was lost, blank the reward too."
-            )
-        return undecided, words
-
-
-def _with_none(action: pd.Series) -> Array:
-    """An action as later steps see it, with a value of its own where none was due."""
-    if action.dtype.kind == "f":
-        return action.fillna(min(action.min() - 1, 0)).to_numpy()
-    return action.to_numpy(object, na_value="none")

@@ -136,8 +136,12 @@ def typical_field(fit: Fit, typical: pd.DataFrame) -> tuple[str, str]:
     scale = min(scale, 10 * width) or scale
     side = fit.options.side
     horizon, limits = fit.log.reader.horizon, (typical[end].iloc[0] for end in side.ends)
-    ends = (f"at least {at:g}" if at == horizon else number(at, scale=scale) for at in limits)
-    return f"Typical {side.limit}", " to ".join(ends)
+    reached = np.inf if horizon is None else horizon - 10 * fit.scorer.finish.tolerance
+    ends = (
+        f"at least {horizon:g}" if horizon and at >= reached else number(at, scale=scale)
+        for at in limits
+    )
+    return f"Typical {side.limit}", " to ".join(dict.fromkeys(ends) if horizon else ends)
 
 
 def summarize(fit: Fit) -> Document:

@@ -1,7 +1,7 @@
 """A call as it was understood, and its log made ready for any of its targets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -137,6 +137,13 @@ class PreparedLog:
     @property
     def options(self) -> Options:
         return self.request.options
+
+    @property
+    def pinned(self) -> Request:
+        """The request, with any horizon that was chosen for it given."""
+        formula = self.request.formula
+        survival = formula.survival and replace(formula.survival, horizon=self.reader.horizon)
+        return replace(self.request, formula=replace(formula, survival=survival))
 
     def scenario(self, asked: Policy) -> str:
         """The target as a clause that can end a title."""

@@ -22,7 +22,7 @@ from pacopp_stats.formula.terms import evaluate_reward
 from pacopp_stats.policies import Policy
 from pacopp_stats.policies.values import Value
 from pacopp_stats.prediction.domain import Domain
-from pacopp_stats.study.follow_up import default_horizon, read_follow_up
+from pacopp_stats.study.follow_up import default_horizon, read_follow_up, refuse_telling_blanks
 from pacopp_stats.study.options import Options
 from pacopp_stats.study.population import outside_rows
 
@@ -91,13 +91,21 @@ class Reader:
         clean = self.schema.on_one_clock(frame, columns, terms.columns)
         if (survival := self.formula.survival) is None:
             return evaluate_reward(terms, clean), None
-        (time, censored), horizon = read_follow_up(survival, clean), self.horizon or np.inf
-        return np.minimum(time, horizon), censored & (time < horizon)
+        (time, event), horizon = read_follow_up(survival, clean), self.horizon or np.inf
+        time = np.where(np.isnan(event), np.nan, time)
+        return np.minimum(time, horizon), (event == 0) & (time < horizon)
 
     def with_horizon(self, frame: pd.DataFrame, columns: Columns, training: IntArray) -> Reader:
         """For a censored time, the reader that cuts it. Only training rows choose where."""
         if (survival := self.formula.survival) is None:
             return self
+        kind = self.schema.kinds.get(self.reward_name)
+        if kind and kind.holds == "days" and kind.style != "durations":
+            raise DataError(
+                f"the time {self.reward_name} holds dates, but it must count from the action. "
+                f"Write Surv({self.reward_name} - start, ...), where start is the action's date."
+            )
+        refuse_telling_blanks(survival, *read_follow_up(survival, columns.frame))
         horizon = survival.horizon or self.advised_horizon(frame, columns.take(training))
         low, high = max(self.reward_range[0], 0), min(self.reward_range[1], horizon)
         if low >= high:

@@ -188,8 +188,11 @@ def test_ways_to_write_the_same_thing_agree(left):
     [
         ("Surv(t)", {}, "not a right-censored time"),
         ("Surv(x, t, seen)", {}, "not a right-censored time"),
-        ("Surv(t, seen + 1)", {}, r"takes the value 2.*== 2"),
+        ("Surv(t, seen + 1)", {}, r"takes the value 2.*== code"),
         ("Surv(t, state)", {}, r"takes the value 'alive' and 'dead'.*state == "),
+        ("Surv(died, seen)", {}, "seem to be those without an event"),
+        ("Surv(t, died.notna())", {}, "seem to be those without an event"),
+        ("Surv(day, seen)", {}, "holds dates"),
         ("Surv(t - 1, seen)", {}, "is negative"),
         ("Surv(t, seen, horizon=-1)", {}, "not a time to cut at"),
         ("Surv(t, seen, horizon=50)", {}, r"followed to horizon=50.*such as \d"),
@@ -201,6 +204,7 @@ def test_ways_to_write_the_same_thing_agree(left):
 def test_bad_input_is_named(left, options, message):
     log = draw(0, 600).assign(seen=lambda log: log["seen"] & (log["t"] < 3))
     log["state"] = np.where(log["seen"], "dead", "alive")
+    log = log.assign(died=log["t"].where(log["seen"]), day=pd.to_datetime(log["t"], unit="D"))
     with pytest.raises(ps.PacoppError, match=message):
         fitted(log, f"{left} ~ x | a", **options)
 
@@ -217,5 +221,31 @@ def test_means_are_refused_where_some_are_never_followed_to_the_horizon():
     world, size, call = WORLDS["staggered entry, lower"]
     fit = ps.pacopp(data=world(np.random.default_rng(0), size, False), **call)
     assert fit.informative
-    with pytest.raises(ps.PacoppError, match="earlier horizon"):
+    with pytest.raises(ps.PacoppError, match=r"earlier horizon, such as [23]\b"):
         ps.policy_value(fit)
+
+
+@pytest.mark.parametrize("spread", [0, 0.25])
+def test_a_closing_date_is_found_from_the_time_of_entry(spread):
+    rng = np.random.default_rng(0)
+    time, entry = TIME.rvs(4000, random_state=rng), rng.uniform(0, 5, 4000)
+    lost = np.minimum(6.5 - entry - spread * rng.random(4000), rng.exponential(15, 4000))
+    log = draw(0, 4000).assign(t=np.minimum(time, lost), seen=time <= lost, x=entry)
+    fit = fitted(log)
+    assert "a closing date, by x" in str(fit.summary())
+    assert 0.06 < TIME.cdf(fit.predict()["lower"]).mean() < 0.105
+
+
+def test_fresh_rows_that_stop_short_of_a_chosen_horizon_are_refused():
+    fit, fresh = fitted(draw(0), "Surv(t, seen) ~ x | a"), draw(1)
+    fresh = fresh.assign(t=fresh["t"].clip(upper=1), seen=fresh["seen"] & (fresh["t"] < 1))
+    with pytest.raises(ps.OverlapError, match="would be followed"):
+        fit.evaluate(fresh)
+
+
+def test_a_column_that_drives_both_censoring_and_the_time_is_named():
+    rng, log = np.random.default_rng(0), draw(0)
+    frail, far = rng.normal(size=(2, len(log)))
+    time, lost = rng.exponential(np.exp([1 - frail, 1 - frail - far]))
+    log = log.assign(t=np.minimum(time, lost), seen=time <= lost, frail=frail, far=far)
+    assert "frail predicts both censoring and t" in fitted(log).diagnostics.checks["found"].tolist()

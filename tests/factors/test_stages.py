@@ -204,3 +204,37 @@ def test_options_on_whom_it_is_for_carry_over(truth):
         fit = ps.pacopp(FORMULA, log, [1, 1], **options)
         limits = fit.predict(truth.assign(side=truth["x0"] > 0))
         assert 0.89 < truth["y"].between(limits["lower"], limits["upper"]).mean() < 0.97
+
+
+def with_deaths(log):
+    dead = (np.random.default_rng(5).random(len(log)) < 0.08) & (log["a0"] == 1)
+    return log.assign(
+        dead=dead, y=log["y"].mask(dead, -20), x1=log["x1"].mask(dead), a1=log["a1"].mask(dead)
+    )
+
+
+def test_those_who_die_between_stages_keep_their_reward(truth):
+    log, fresh = with_deaths(draw(8000)), with_deaths(truth)
+    fit = ps.pacopp("y ~ x0 | a0 | x1 + dead | a1", log, [1, 1])
+    assert missed(fit, fresh) < 0.105
+    assert ps.policy_value(fit).tidy()["estimate"][2] == pytest.approx(fresh["y"].mean(), abs=0.4)
+    with pytest.raises(ps.DataError, match="differs clearly from like people's"):
+        ps.pacopp(FORMULA, log, [1, 1])
+
+
+def test_a_context_that_is_blank_by_the_reward_is_refused_and_one_blank_at_random_is_not():
+    log = draw()
+    assert ps.pacopp(FORMULA, log.assign(x1=log["x1"].mask(log.index % 4 == 0)), [1, 1]).informative
+    with pytest.raises(ps.DataError, match="stage 2 is blank or incomplete"):
+        ps.pacopp(FORMULA, log.assign(x1=log["x1"].mask(log["y"] < -0.5)), [1, 1])
+
+
+def test_what_an_earlier_logger_read_is_part_of_the_history_and_anything_else_is_named(truth):
+    log, formula = draw(8000).drop(columns=["p0", "p1"]), "y ~ x0 | a0 | 1 | a1"
+    checks = ps.pacopp(formula, log, [1, 1]).diagnostics.checks
+    assert "x1 predicts both a1 and y" in checks["found"].tolist()
+    rng = np.random.default_rng(0)
+    z = rng.integers(2, size=len(log))
+    log = log.assign(z=z, a1=1 * (rng.random(len(z)) < 0.2 + 0.6 * z), y=rng.normal(4 * z))
+    fit = ps.pacopp(formula, log, [1, 1], behavior=["x0 + z", None])
+    assert ps.policy_value(fit).tidy()["estimate"][2] == pytest.approx(2, abs=0.15)

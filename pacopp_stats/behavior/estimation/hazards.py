@@ -27,6 +27,13 @@ def risk_sets(time: FloatArray, censored: BoolArray) -> tuple[IntArray, IntArray
     return order, np.flatnonzero(last)[np.cumsum(last) - last]
 
 
+def expected_counts(time: FloatArray, happened: BoolArray) -> FloatArray:
+    """Nelson and Aalen's cumulative hazard, over each row's own time at risk."""
+    (order, ends), expected = risk_sets(time, happened), np.zeros(len(time))
+    expected[order] = np.bincount(ends, happened[order] / (ends + 1))[::-1].cumsum()[::-1]
+    return expected
+
+
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """The times of censoring, and the cumulative hazard before the first and after each."""
