@@ -1,3 +1,3 @@
 """The release, which a checkout knows even if it is not installed."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
