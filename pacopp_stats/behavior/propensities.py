@@ -97,6 +97,8 @@ class Propensities(Logger):
             return Propensity(column, column + rounding, None)
         design = self._design
         chance, agreement = design.reconcile(guess, column, rounding)
+        if isinstance(design, Constant):
+            agreement = design.beyond_training(rows.action.values, agreement)
         if blank.any():
             # The complete rows' corrections stand in for those that the blank ones lack.
             complete = max(1 - blank.mean(), _LEAST_COMPLETE)

@@ -21,6 +21,7 @@ from pacopp_stats.checks.positivity import check_violation, locate_violation, ne
 from pacopp_stats.common.arrays import FloatArray, Selection, members
 from pacopp_stats.common.findings import Caution, Finding, Refusal, Verdict
 from pacopp_stats.common.rounding import percent
+from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.errors import BehaviorError, listing
 from pacopp_stats.policies import Policy
 from pacopp_stats.policies.distributions import Actions
@@ -134,6 +135,8 @@ def _contradiction(log: PreparedLog, policy: Policy, logger: Logger, misfit: Mis
     dropped = ""
     if lacking := log.rows.columns.missing:
         dropped = f" Dropping the rows that lack {listing(lacking, most=4)} may be the cause."
+    if logger.stated and not log.rows.labels and Heaps.find(log.rows.action.values, action):
+        dropped += f" {action} looks rounded, which a model allows for and a stated law does not."
     return (
         f"the log contradicts the given account of how {action} was chosen: {misfit.where}. {cost} "
         f"{blame_target(log, policy)}{log.logger.remedy}, or leave behavior out to have a model "
@@ -176,7 +179,10 @@ def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[F
         rows, habit = log.rows.take(chosen), fellows[chosen]
         residuals = standard_residuals(rows, clusters.take(chosen).alternate(len(chosen)))
         # A row's own action already says something of its fellows'.
-        for own in members(event.happened[chosen].astype(int), 2):
+        kinds = (
+            rows.action.values if rows.labels and not rows.many_labels else event.happened[chosen]
+        )
+        for own in members(kinds.astype(int), int(kinds.max()) + 1):
             habit[own] -= habit[own].sum() / max(len(own), 1)
         for line in residuals, np.abs(residuals) - np.abs(residuals).mean():
             means = clusters.take(chosen).means(line * habit)
@@ -186,8 +192,8 @@ def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[F
                     BehaviorError,
                     f"some values of {name} favour certain values of {action}, and their {reward} "
                     f"differs too, beyond what the contexts and a row's own {action} explain. So "
-                    f"something about a {name} confounds the two, and the limits would be wrong. "
-                    f"Add the contexts that describe a {name}. Given "
+                    f"something about each {name} confounds the two, and the limits would be "
+                    f"wrong. Add the contexts that describe each {name}. Given "
                     f"{HABIT_CLUSTERS / log.options.epsilon:,.0f} or more, nearly all with rows "
                     "of each action, the default behavior=None would compare within them.",
                 )

@@ -174,7 +174,7 @@ class Censoring(Factor):
             self.model.terms(log.request.formula.contexts.text),
             len(self.model.hazards),
         )
-        form = f"Cox model with a baseline{each}: {terms}" if terms else f"Kaplan–Meier{each}"
+        form = f"Cox model with a baseline{each}: {terms}" if terms else f"Kaplan-Meier{each}"
         form += f"; slopes for each of {periods} periods" * bool(terms and periods > 1)
         if closing := self.model.closing:
             form += f"; a closing date, by {closing.name}"

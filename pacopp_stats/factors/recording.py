@@ -125,7 +125,10 @@ class Reweighted(Factor):
         yield LinearPredictor(*columns, lambda: (score, score, moved))
 
     def account(self, fit: Fit) -> Account:
-        given = listing([*fit.log.features.columns, fit.log.rows.action.name], most=31, quote=False)
+        names = [*fit.log.features.columns, fit.log.rows.action.name]
+        given = listing(
+            [name for name in names if name != fit.gaps_name] or ["nothing"], most=31, quote=False
+        )
         told = _told(
             fit,
             "taken as missing at random and reweighted",

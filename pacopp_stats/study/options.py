@@ -353,7 +353,7 @@ def refuse_among_many(
     table = {
         f"method={options.method.name!r}": targets and not options.method.narrows,
         "Tilt": any(isinstance(part, Tilt) for target in targets for part in target.walk()),
-        "Strata or BestOf": targets and isinstance(options.behavior, Strata | BestOf),
+        type(options.behavior).__name__: targets and isinstance(options.behavior, Strata | BestOf),
         "a population that reads the action": targets and action_condition is not None,
     }
     for name in (name for name, refused in table.items() if refused):

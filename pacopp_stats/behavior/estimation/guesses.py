@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 lazy from scipy.optimize import minimize
 
-from pacopp_stats.common.arrays import Array, FloatArray, IntArray, Matrix, blocks
+from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, IntArray, Matrix, blocks
 from pacopp_stats.common.whitening import whitening
 from pacopp_stats.learners.network import Loss, Network, fit_network
 from pacopp_stats.learners.residuals import Residuals
@@ -23,6 +23,7 @@ from pacopp_stats.policies.distributions import Actions, Categorical, Normal
 _MOST_ROWS = 0.8
 # And no other is tried if it gives this share.
 _ALL_ROWS = 0.995
+_LEAST_SEEN = 0.1  # As a share of the chances. It stops a few rows from standing in for all.
 # An error in the log of a chance that is too small to cost any width.
 _CLOSE = 0.02
 # Nobody saves chances to one decimal, so a column of 0.2 is taken to have two.
@@ -50,6 +51,21 @@ class Constant:
     chances: FloatArray
     # Whether the column bears it out, so that it bounds the weights that are believed.
     borne_out: bool
+    unseen: BoolArray | None = None  # the actions that no training row took, if there are any
+
+    def beyond_training(self, taken: IntArray, agreement: FloatArray) -> FloatArray:
+        """The agreement, where some actions have a guess only because a later row took them.
+
+        Such a guess is not fixed in advance, and would flatter the row. It counts as 0; or, if the
+        design is borne out, the other rows' shortfalls stand in for theirs.
+        """
+        if self.unseen is None:
+            return agreement
+        if not self.borne_out:
+            return np.where(self.unseen[taken], 0, agreement)
+        top = min(self.chances.max(), 0.5)
+        seen = max((self.chances[~self.unseen].sum() - top) / (1 - top), _LEAST_SEEN)
+        return np.where(self.unseen[taken], 1, 1 - (1 - agreement).clip(0) / seen)
 
     def if_barred(self, chances: FloatArray) -> FloatArray:
         """These, were the rarest action barred. Among many actions, the two may round alike."""
@@ -71,13 +87,16 @@ class Constant:
         # The actions that were not seen share what the others leave, or else have a typical chance.
         chances, unseen = np.add(*middle) / 2, counts == 0
         left = (1 - chances[~unseen].sum()) / max(int(unseen.sum()), 1)
-        chances[unseen] = min(left, np.median(column)) if left > 1e-9 else np.median(column)
+        chances[unseen] = min(left, chances[~unseen].min()) if left > 1e-9 else np.median(column)
         # A shortfall beyond rounding belongs to actions that the log never has.
         if chances.sum() > 1 - count * (rounding + 1e-6):
             chances /= chances.sum()
         if np.ptp(chances) < 1e-6 and abs(chances.sum() - 1) < 1e-9:
             chances = np.full(count, 1 / count)
-        return cls(chances, _near(chances[taken], column, rounding).mean() >= _MOST_ROWS)
+        borne_out = _near(chances[taken], column, rounding).mean() >= _MOST_ROWS
+        # An action seen once always agrees with itself. It shows the cap what unseen ones cost.
+        lacking = unseen if borne_out else counts <= 1
+        return cls(chances, borne_out, lacking if unseen.any() else None)
 
     def actions(self, x: Matrix) -> Categorical:
         if self.borne_out:
