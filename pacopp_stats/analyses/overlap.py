@@ -23,7 +23,13 @@ from pacopp_stats.errors import OverlapError
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.band import Band
-from pacopp_stats.pipeline.conclude import Counts, calibrate_group, group_sums, score_groups
+from pacopp_stats.pipeline.conclude import (
+    TOO_SMALL,
+    Counts,
+    calibrate_group,
+    group_sums,
+    score_groups,
+)
 from pacopp_stats.pipeline.learning import learnt
 from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import prepare
@@ -279,13 +285,15 @@ def _best_case(log: PreparedLog, weighting: Weighting) -> list[ScoredGroup]:
 def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str, object]]:
     """What each group's calibration rows are worth, and why they fall short if they do."""
     options, grouping = log.options, log.split.grouping
-    labels = grouping.labels
-    epsilons, cases = _least_epsilons(log, weighting), _best_case(log, weighting)
+    labels, cause = grouping.labels, ""
+    cases = _best_case(log, weighting)
+    epsilons = _least_epsilons(log, weighting, cases)
     for label, cap, epsilon, group in zip(labels, weighting.caps, epsilons, cases, strict=True):
         kept = group.kept
         evidence = kept.evidence(options.epsilon)
         counts = Counts(evidence, evidence, kept.weights.credit, group_sums(kept))
-        found = calibrate_group(counts, group, cap, options, options.delta / len(labels))
+        found = calibrate_group(counts, group, cap, options, options.delta / len(labels), cause)
+        cause = cause or (found.shortfall and TOO_SMALL)
         where = grouping.phrase("Where {column} is {labels}: ", label)
         yield {
             **grouping.record(label),
@@ -298,22 +306,25 @@ def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str
         }
 
 
-def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
+def _least_epsilons(
+    log: PreparedLog, weighting: Weighting, groups: list[ScoredGroup]
+) -> list[float]:
     """Each group's least epsilon. The checks follow epsilon too, so the largest is tried out."""
     options = log.options
 
-    def under(weighting: Weighting) -> list[float]:
-        groups = _best_case(log, weighting)
+    def among(groups: list[ScoredGroup]) -> list[float]:
         return [smallest_epsilon(each, options, options.delta / len(groups)) for each in groups]
 
-    epsilons, tried = under(weighting), 0.0
+    epsilons, tried = among(groups), 0.0
     while tried < max(epsilons) < 1:
         tried = max(epsilons)
         other = replace(log, request=replace(log.request, options=replace(options, epsilon=tried)))
-        weighting = weigh(other, weighting.asked)
+        misplaced, weighting = weighting.ratios.misplaced, weigh(other, weighting.asked)
         if Findings.gather(vet_weights(other, weighting)).refusal:
             found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(epsilons)
+        elif weighting.ratios.misplaced != misplaced:
+            found = among(_best_case(log, weighting))
         else:
-            found = under(weighting)
+            break
         epsilons = list(map(max, epsilons, found, strict=True))
     return epsilons

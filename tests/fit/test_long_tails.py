@@ -33,5 +33,5 @@ def test_true_chances_keep_the_promise_and_are_not_refused(chances):
 
 
 def test_a_hole_still_shows_in_the_other_items_chances():
-    with pytest.raises(OverlapError, match="weights average 0.7"):
+    with pytest.raises(OverlapError, match=r"weights average 0\.7"):
         missed(ZIPF, 0, barred=0.25)
