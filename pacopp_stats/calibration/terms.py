@@ -37,11 +37,14 @@ class Scored:
     def evidence(self, epsilon: float) -> Evidence:
         """Each row's term if it is missed and if it is covered, and the bound on any term."""
         weights = self.weights
-        owed = (1 - epsilon) * (weights.capped + weights.excess)
+        # A rejection sample's weights are one value for all rows, so its terms take no memory.
+        some = slice(None if any(weights.credit.strides) else 1)
+        owed = (1 - epsilon) * (weights.capped[some] + weights.excess[some])
         bound = (1 - epsilon) * weights.bound + weights.most_surcharge
         if_missed = owed if weights.surcharge is None else owed + weights.surcharge
         test = p_value if weights.stake is None else partial(bet, *weights.stake)
-        if_covered = owed - weights.credit
+        if_covered = np.broadcast_to(owed - weights.credit[some], len(weights.credit))
+        if_missed = np.broadcast_to(if_missed, len(weights.credit))
         return Evidence(self.scores, if_missed, if_covered, bound, self.sampling, test=test)
 
     def thin(self, ratios: Ratios, supremum: float, rng: np.random.Generator) -> Scored:

@@ -137,7 +137,7 @@ def _along_contexts(contexts: Covariates, weighted: Gaps, epsilon: float) -> Ite
 def _outlined(outlines: Outlines, weighted: Gaps) -> Iterator[_Suspect]:
     if not len(rows := np.flatnonzero(outlines.scored)):
         return
-    (gaps, variances, _), inside = weighted.moments(rows), outlines.inside[:, rows].T.astype(float)
+    (gaps, variances), inside = _screened(weighted, rows), outlines.inside[:, rows].T.astype(float)
     found, squares, modelled = (each @ inside for each in (gaps, gaps**2, variances))
     hopes = _beyond(weighted, found, np.maximum(squares, modelled), outlines.z)
     group, place = np.unravel_index(np.where(hopes > 0, np.abs(found), -1).argmax(), hopes.shape)

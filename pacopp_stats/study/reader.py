@@ -87,7 +87,7 @@ class Reader:
     def rewards(self, frame: pd.DataFrame, columns: Columns) -> tuple[FloatArray, BoolArray | None]:
         """Each row's reward; and for a time, whether it was censored before the horizon."""
         if (terms := self.formula.reward) is None:
-            return np.zeros(len(columns.position)), None
+            return np.broadcast_to(0.0, len(columns.position)), None
         clean = self.schema.on_one_clock(frame, columns, terms.columns)
         if (survival := self.formula.survival) is None:
             return evaluate_reward(terms, clean), None
