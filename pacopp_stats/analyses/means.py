@@ -111,16 +111,20 @@ def estimate_means(
         target = unspread or ratios.target
         return model.taken if target is None or ratios.as_taken else model.under(target)
 
-    def parts(ratios: Ratios) -> Matrix:
+    def lines(ratios: Ratios) -> Iterator[FloatArray]:
         weight = ratios.for_outcome(ratios.weight)
-        normalised = members * ratio + weight * (reward - ratio) / total
-        robust = members * predicted(ratios) + weight * (reward - model.taken)
-        return shares * np.array([weight * reward, normalised, robust])
+        yield weight * reward
+        yield members * ratio + weight * (reward - ratio) / total
+        yield members * predicted(ratios) + weight * (reward - model.taken)
 
+    def parts(ratios: Ratios) -> Matrix:
+        return shares * np.array(list(lines(ratios)))
+
+    if bare:  # One line at a time, since a comparison already holds a fit for each policy.
+        estimates = np.fromiter(map(shares.dot, lines(ratios)), float)
+        return Means(estimates, np.zeros((3, 0)), 0.0, "none was asked for")
     errors = parts(ratios)
     estimates = errors.sum(axis=1)
-    if bare:
-        return Means(estimates, errors[:, :0], 0.0, "none was asked for")
     errors -= estimates[:, None] * (shares * members)
     worth = effective_size(cases.unit_means(fit.weighting.weight))
     unseen = _unseen(fit, cases)

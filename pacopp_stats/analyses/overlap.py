@@ -273,7 +273,9 @@ def _best_case(log: PreparedLog, weighting: Weighting) -> list[ScoredGroup]:
     """Each group's calibration rows, none of them missed."""
     options = log.options
     scorer = Scorer(cast(Band, _Everything()), Finish(False, 0.0, *options.reward_range))
-    return list(score_groups(log, weighting, scorer, options.rng("calibration rows kept")))
+    groups = score_groups(log, weighting, scorer, options.rng("calibration rows kept"))
+    # A rejection sample that the method does not use would only take up memory.
+    return [replace(group, sample=group.kept) for group in groups]
 
 
 def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str, object]]:

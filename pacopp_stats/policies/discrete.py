@@ -152,7 +152,7 @@ class Rule(Policy):
         places = find_labels(given, rows.labels)
         recoded = [len(rows.labels) if place is None else place for place in places]
         untried = tuple(label for label, place in zip(given, places, strict=True) if place is None)
-        return np.array(recoded, dtype=int)[codes], untried
+        return np.array(recoded, dtype=np.int32)[codes], untried
 
     def actions(self, rows: Rows, logger: LoggerActions) -> Actions:
         codes, untried = rows.once(self, lambda: self._chosen(rows))

@@ -1,17 +1,14 @@
 """Over 200 actions, with nothing of rows by actions."""
 
-import tracemalloc
-
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import pacopp_stats as ps
 from benchmarks.actions import WORLDS, outcome
+from benchmarks.items import USUAL, calls, make, peak
 
 ITEMS = 300
-USUAL = ps.EpsilonGreedy(ps.Rule("usual"), 0.3)
 TARGETS = {
     "rule": ps.Rule("new"),
     "exploring": ps.EpsilonGreedy(ps.Rule("usual"), 0.5),
@@ -20,18 +17,9 @@ TARGETS = {
 }
 
 
-def make(size, items=ITEMS):
-    rng = np.random.default_rng(0)
-    x, usual = rng.normal(size=size), rng.integers(items, size=size)
-    item = np.where(rng.random(size) < 0.3, rng.integers(items, size=size), usual)
-    chance = 0.3 / items + 0.7 * (item == usual)
-    columns = {"x": x, "usual": usual, "new": np.where(x > 2, 7, usual), "item": item, "p": chance}
-    return pd.DataFrame(columns).assign(y=rng.normal(x + (item == usual)))
-
-
 @pytest.fixture(scope="module")
 def log():
-    return make(20_000)
+    return make(20_000, ITEMS)
 
 
 def chance_of(name, log):
@@ -123,16 +111,11 @@ def test_a_rule_that_remembers_the_lucky_rows_is_refused(log, behavior):
         ps.pacopp("y ~ x | item", log, ps.Rule(remembered), behavior=behavior)
 
 
-def test_memory_does_not_grow_with_the_items():
-    def peak(items):
-        log = make(100_000, items)
-        tracemalloc.start()
-        ps.policy_value(ps.pacopp("y ~ x | item", log, ps.Rule("usual"), behavior=USUAL))
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
-
-    assert peak(5_000) < 1.3 * peak(250)
+def test_half_a_million_rows_and_20_000_items_take_under_five_times_the_frame():
+    log = make(500_000, 20_000)
+    found = calls(log, TARGETS["rule"], ps.Logged("p"))
+    for name in "pacopp", "overlap", "policy_value", "sensitivity":
+        assert peak(found[name]) < 5 * log.memory_usage().sum(), name
 
 
 def test_a_table_of_actions_by_rows_has_a_limit(monkeypatch, trial):
