@@ -43,6 +43,8 @@ def world_of(rng, size, logged, target, reward, policy, **options):
     log, fresh = contexts(rng, size), contexts(rng, FRESH)
     log = log.assign(a=logged(log))
     log["y"] = rng.normal(*reward(log, log["a"]))
+    # Without many more cases, the true mean's own error makes a sound interval seem to miss.
+    fresh = pd.concat([fresh, contexts(rng, 14 * FRESH)], ignore_index=True)
     mean, sd = reward(fresh, target(fresh))
     return World(log, fresh.assign(mean=mean, sd=sd), policy, {}, options)
 
