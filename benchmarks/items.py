@@ -66,7 +66,7 @@ def main():
                 if name in (sys.argv[1:] or small):
                     small[name]()  # Modules that load on first use are no part of the work.
                     ratio = peak(call) / log.memory_usage().sum()
-                    table.setdefault(name, {})[f"{logger}, {target}"] = f"{ratio:.2f}"
+                    table.setdefault(name, {})[f"{logger}, {target}"] = f"{ratio:.1f}"
     frame = pd.DataFrame(table).T
     print_table(["Call", *frame], frame.itertuples())
 
