@@ -288,8 +288,7 @@ def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str
     """What each group's calibration rows are worth, and why they fall short if they do."""
     options, grouping = log.options, log.split.grouping
     labels, cause = grouping.labels, ""
-    cases = _best_case(log, weighting)
-    epsilons = _least_epsilons(log, weighting, cases)
+    epsilons, cases = _least_epsilons(log, weighting), _best_case(log, weighting)
     for label, cap, epsilon, group in zip(labels, weighting.caps, epsilons, cases, strict=True):
         kept = group.kept
         evidence = kept.evidence(options.epsilon)
@@ -308,16 +307,14 @@ def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str
         }
 
 
-def _least_epsilons(
-    log: PreparedLog, weighting: Weighting, groups: list[ScoredGroup]
-) -> list[float]:
+def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
     """Each group's least epsilon. The checks follow epsilon too, so the largest is tried out."""
     options = log.options
 
     def among(groups: list[ScoredGroup]) -> list[float]:
         return [smallest_epsilon(each, options, options.delta / len(groups)) for each in groups]
 
-    epsilons, tried = among(groups), 0.0
+    epsilons, tried = among(_best_case(log, weighting)), 0.0
     while tried < max(epsilons) < 1:
         tried = max(epsilons)
         other = replace(log, request=replace(log.request, options=replace(options, epsilon=tried)))

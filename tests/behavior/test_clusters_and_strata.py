@@ -33,7 +33,7 @@ def test_clusters_without_habits_get_no_term():
 
 @pytest.mark.parametrize(("each", "behavior"), [(3, None), (30, "x")])
 def test_habits_that_no_model_allows_for_are_refused_only_if_they_predict_rewards(each, behavior):
-    with pytest.raises(BehaviorError, match="something about a site confounds"):
+    with pytest.raises(BehaviorError, match="something about each site confounds"):
         fit(hospitals(each), behavior=behavior)
     assert fit(hospitals(each, on_reward=0), behavior=behavior).informative
 

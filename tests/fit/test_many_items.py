@@ -86,7 +86,7 @@ def test_each_compared_policy_gets_its_own_model(log):
     ("options", "message"),
     [
         ({"policy": ps.Tilt(1, 2)}, "Tilt takes at most 200"),
-        ({"behavior": ps.Strata()}, "Strata or BestOf takes"),
+        ({"behavior": ps.Strata()}, "Strata takes"),
         ({"method": "rejection"}, "'rejection' takes"),
         ({"policy": ps.Learn()}, "up to 200 actions"),
         ({"policy": ps.Uniform()}, "involves chance"),
