@@ -32,7 +32,18 @@ def fitting(data, terms):
     trial = partial(ps.pacopp, f"y ~ {terms} | a", shuffled)
     gappy = data.assign(y=data["y"].mask(data.index % 20 == 0))
     law = ps.Continuous(lambda frame: stats.logistic(frame["x0"] / 2, 0.3))
+    time, lost = (
+        np.exp(data["y"] / 2),
+        np.random.default_rng(1).exponential(4 * np.exp(data["x1"] / 2)),
+    )
+    followed = data.assign(time=np.minimum(time, lost), seen=time <= lost)
     return {
+        "`Surv`, a Cox model of censoring": partial(
+            ps.pacopp, f"Surv(time, seen, horizon=3) ~ {terms} | a", followed, 1
+        ),
+        "Two stages, `behavior=None`": partial(
+            ps.pacopp, f"y ~ {terms} | a | 1 | dose", data, [1, ps.Shift(0.3)]
+        ),
         "`Always`": partial(fit, 1),
         "`Rule`": partial(fit, ps.Rule(lambda frame: np.where(frame["x0"] > 0, 2, 0))),
         "`Discrete`": partial(fit, {0: 0.2, 1: "0.4 + 0.1 * (x0 > 0)", 2: "0.4 - 0.1 * (x0 > 0)"}),
