@@ -26,6 +26,7 @@ from pacopp_stats.study.log import PreparedLog
 # The sample has at most so many rows and cells. Repeats of a unit are rare in a small one.
 _MOST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 50_000, 2_000_000, 1_000
 _BINS = 5
+_SAME_TIME = 0.7  # A column that explains more of a censored time is that time in other units.
 # Clear means beyond chance at this level, and explaining this share of the variance.
 _LEVEL, _LEAST_SHARE = 1e-4, 0.005
 # With fewer values than this, a column describes cases and does not identify them.
@@ -69,6 +70,8 @@ def _unused(log: PreparedLog, weighting: Weighting, names: list[str]) -> Iterato
     confounders, censors, units = {}, {}, {}
     for name in names:
         bins, levels = _codes(source[name].take(rows.columns.position))
+        if losses and _explained(bins, rows.reward) > _SAME_TIME:
+            continue
         on_reward = max(_explained(bins, line) for line in (rewards, abs(rewards)))
         if on_reward and actions:
             others, _ = _codes(source[name].take(log.rows.columns.position[anyone]))

@@ -248,4 +248,5 @@ def test_a_column_that_drives_both_censoring_and_the_time_is_named():
     frail, far = rng.normal(size=(2, len(log)))
     time, lost = rng.exponential(np.exp([1 - frail, 1 - frail - far]))
     log = log.assign(t=np.minimum(time, lost), seen=time <= lost, frail=frail, far=far)
-    assert "frail predicts both censoring and t" in fitted(log).diagnostics.checks["found"].tolist()
+    checks = fitted(log.assign(days=365 * log["t"])).diagnostics.checks
+    assert "frail predicts both censoring and t" in checks["found"].tolist()
