@@ -311,10 +311,11 @@ def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
     """Each group's least epsilon. The checks follow epsilon too, so the largest is tried out."""
     options = log.options
 
-    def among(groups: list[ScoredGroup]) -> list[float]:
+    def under(weighting: Weighting) -> list[float]:
+        groups = _best_case(log, weighting)
         return [smallest_epsilon(each, options, options.delta / len(groups)) for each in groups]
 
-    epsilons, tried = among(_best_case(log, weighting)), 0.0
+    epsilons, tried = under(weighting), 0.0
     while tried < max(epsilons) < 1:
         tried = max(epsilons)
         other = replace(log, request=replace(log.request, options=replace(options, epsilon=tried)))
@@ -322,7 +323,7 @@ def _least_epsilons(log: PreparedLog, weighting: Weighting) -> list[float]:
         if Findings.gather(vet_weights(other, weighting)).refusal:
             found = [min(float(f"{1.5 * tried:.2g}"), 1.0)] * len(epsilons)
         elif weighting.ratios.misplaced != misplaced:
-            found = among(_best_case(log, weighting))
+            found = under(weighting)
         else:
             break
         epsilons = list(map(max, epsilons, found, strict=True))

@@ -96,28 +96,25 @@ def logger_misfit(
     return worst_misfit(log, log.contexts, gaps, found, seen)
 
 
-def check_logger(
-    log: PreparedLog,
-    policy: Policy,
-    logger: Logger,
-    plain: Ratios,
-    caps: Sequence[Cap],
-    sizes: FloatArray | None,
-    measured: Misfit | None = None,
-) -> Iterator[Finding]:
-    """Whether the log contradicts its account of the actions, beyond what counts as missed."""
+def check_tried(log: PreparedLog, plain: Ratios) -> Iterator[Finding]:
+    """Whether the target does what the logger is sure never to have done."""
     if (lacking := never_taken(log, plain)) and locate_violation(log, plain).mass:
         yield from check_violation(log, locate_violation(log, plain))
         yield Caution(
             f"the log never tried {lacking}. Those cases count as missed, which widens the limits."
         )
-    misfit = measured or logger_misfit(log, policy, logger, plain, caps, sizes)
+
+
+def judge_misfit(
+    log: PreparedLog, policy: Policy, logger: Logger, plain: Ratios, misfit: Misfit
+) -> Iterator[Finding]:
+    """Whether the log contradicts its account of the actions, beyond what counts as missed."""
     if misfit.failed:
         yield from check_violation(log, locate_violation(log, plain))
         if misfit.counted:
             found = f"up to {percent(misfit.counted)} of the weight is misplaced"
             remedy = f"That much counts as missed, which widens the limits: {misfit.where}."
-            yield Verdict("Behaviour", misfit.gap, found).unless(False, "note", remedy)
+            yield Verdict("Behaviour", misfit.gap, found, "note", remedy)
             return
         yield Refusal(BehaviorError, _contradiction(log, policy, logger, misfit))
     words = "only a slight misfit" if misfit.gap else "no clear misfit"

@@ -35,15 +35,10 @@ _FEWEST_UNITS = 20
 
 def check_unused(fit: Fit) -> Iterator[Verdict]:
     first, source = fit.log, fit.log.rows.source
-    used = {
-        name for log in (first, *(step.log for step in first.steps)) for name in log.request.roles
-    }
-    names = [
-        name for name in (*source.columns, *filter(None, source.index.names)) if name not in used
-    ]
-    names = [name for name in dict.fromkeys(names) if name not in first.request.hidden][
-        :_MOST_COLUMNS
-    ]
+    logs = first, *(step.log for step in first.steps)
+    used = {*first.request.hidden, *(name for log in logs for name in log.request.roles)}
+    columns = dict.fromkeys([*source.columns, *filter(None, source.index.names)])
+    names = [name for name in columns if name not in used][:_MOST_COLUMNS]
     for log, weighting in decisions(first, fit.weighting) if names else ():
         found = _unused(log, weighting, names)
         yield from (each for each in found if log is first or each.check != "Repeats")

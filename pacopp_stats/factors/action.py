@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pacopp_stats.behavior.loggers import Known, LinearPredictor, Logger
-from pacopp_stats.checks.behavior import check_logger
+from pacopp_stats.checks.behavior import check_tried, judge_misfit, logger_misfit
 from pacopp_stats.checks.misfit import Misfit
 from pacopp_stats.checks.positivity import check_violation, locate_violation
 from pacopp_stats.checks.weights import (
@@ -90,9 +90,10 @@ class ActionFactor(Factor):
         yield from check_high_mean(log, self.policy, weight)
         if self._assumes_overlap(log, plain):
             yield from check_low_mean(log, weighting.per_case(log.rows), everywhere=True)
-        yield from check_logger(
-            log, self.policy, self.logger, plain, caps, weighting.ratios.population, self.misfit
-        )
+        yield from check_tried(log, plain)
+        sizes = weighting.ratios.population
+        misfit = self.misfit or logger_misfit(log, self.policy, self.logger, plain, caps, sizes)
+        yield from judge_misfit(log, self.policy, self.logger, plain, misfit)
 
     def explain(self, log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
         return check_violation(log, locate_violation(log, weighting.plain))

@@ -38,10 +38,9 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
     options = log.options
     level = options.delta / compared / len(log.split.grouping)
     groups = score_groups(log, weighting, scorer, options.rng("calibration rows kept"))
-    gamma = weighting.gamma
-    cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon." * (
-        gamma > 1
-    )
+    cause = ""
+    if (gamma := weighting.gamma) > 1:
+        cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon."
     calibrations, counted_rows = [], np.zeros(len(log.rows), dtype=bool)
     for cap, group in zip(weighting.caps, groups, strict=True):
         scored = group.kept

@@ -83,9 +83,8 @@ def cap_choosers(
 
     def own(training: IntArray, calibration: IntArray, epsilon: float) -> Cap:
         # A group that is too small at any delta has no threshold to gain from a cap of its own.
-        hopeless = len(calibration) * log.stands_for * -math.log1p(-epsilon) < math.log(
-            len(split.grouping)
-        )
+        evidence = len(calibration) * log.stands_for * -math.log1p(-epsilon)
+        hopeless = evidence < math.log(len(split.grouping))
         return shared(epsilon) if hopeless else cap_at(training, calibration, epsilon)
 
     pairs = zip(split.by_group(calibrating=False), split.by_group(calibrating=True), strict=True)

@@ -51,7 +51,7 @@ class Constant:
     chances: FloatArray
     # Whether the column bears it out, so that it bounds the weights that are believed.
     borne_out: bool
-    unseen: BoolArray | None = None  # the actions that no training row took, if there are any
+    unseen: BoolArray | None = None  # the actions that training says too little of, if any
 
     def beyond_training(self, taken: IntArray, agreement: FloatArray) -> FloatArray:
         """The agreement, where some actions have a guess only because a later row took them.
