@@ -20,10 +20,13 @@ class Pool:
     action: Covariate
     # A code for each row's independent unit; None if each is its own. The followers come first.
     units: IntArray | None = None
+    # For a dose: some that the target would give, as draws by rows.
+    aims: Matrix | None = None
 
     def take(self, rows: IntArray) -> Pool:
         x, units = take_rows(self.x, rows), None if self.units is None else self.units[rows]
-        return Pool(x, self.y[rows], self.weights[rows], self.action.take(rows), units)
+        aims = None if self.aims is None else self.aims[:, rows]
+        return Pool(x, self.y[rows], self.weights[rows], self.action.take(rows), units, aims)
 
 
 @dataclass(frozen=True, eq=False)

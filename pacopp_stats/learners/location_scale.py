@@ -49,7 +49,13 @@ class LocationScale:
         dense, z, own = isinstance(x, np.ndarray), self.z, self.own
         self.everyone = Span(z, np.ones(len(y)), _arms(pool.action), None if dense else (x, change))
         self.followers = Span(z[own], pool.weights[own], None, None if dense else (x[own], change))
-        self.mean, residuals = self._mean(y, *self._shared_slopes(y, pool.x))
+        slopes, fitted = self._shared_slopes(y, pool.x)
+        effect = self.everyone.group_means(y - fitted)
+        aimed = self._aimed(effect, pool)[:, own]
+        self.mean, residuals = self._mean(y, slopes, fitted, effect, aimed.mean(axis=0))
+        # The steps that weigh all rows alike would otherwise learn the spread of the logged doses.
+        self.moved = aimed[0] - effect[own]
+        residuals[own] += self.moved
         self.spread, self.relative, self.residuals = self._spread(residuals)
 
     def side(self, level: float) -> FloatArray:
@@ -57,7 +63,7 @@ class LocationScale:
         followers = self.followers
         multiple = quantile(self.residuals / self.relative, level, self.everyone.weights)
         plane = self.mean + multiple * self.spread
-        left = (self.residuals - multiple * self.relative)[self.own]
+        left = (self.residuals - multiple * self.relative)[self.own] - self.moved
         offset = Span(self.z[self.own, :0], followers.weights).tail_plane(left, level)[0]
         plane[0] += offset
         return plane + followers.tail_plane(left - offset, level)
@@ -77,12 +83,23 @@ class LocationScale:
         slopes += lead
         return slopes, led + fitted + everyone.group_means(z @ slopes)
 
+    def _aimed(self, effect: FloatArray, pool: Pool) -> Matrix:
+        """The effects of some doses that the target would give, or else of the actions taken."""
+        if pool.aims is None:
+            return effect[None]
+        doses, first = np.unique(self.everyone.group_means(pool.action.values), return_index=True)
+        return np.interp(pool.aims, doses, effect[first])
+
     def _mean(
-        self, y: FloatArray, slopes: FloatArray, fitted: FloatArray
+        self,
+        y: FloatArray,
+        slopes: FloatArray,
+        fitted: FloatArray,
+        effect: FloatArray,
+        aimed: FloatArray,
     ) -> tuple[FloatArray, FloatArray]:
-        """The followers' mean, and every row's residual."""
+        """The followers' mean, and every row's residual. `aimed` is the target's mean effect."""
         own, followers, weights = self.own, self.followers, self.followers.weights
-        effect = self.everyone.group_means(y - fitted)
         residuals = y - effect - fitted
         # Their slopes may be a multiple of the shared ones, even a negative one, or differ freely.
         left, trend = residuals[own], Span(fitted[own, None], weights)
@@ -91,17 +108,19 @@ class LocationScale:
             stretch, stretched = stretch / excess, stretched / excess
         extra, added = followers.mean_slopes(_pulled(left - stretched), _MEAN_DAMPING, _CAUTION)
         # What the actions add follows the contexts, if the target does.
-        steer, steered = followers.mean_slopes(effect[own])
+        steer, steered = followers.mean_slopes(aimed)
+        luck = weights @ (effect[own] - aimed)
         slopes = slopes * (1 + stretch) + extra + steer
         left = left - stretched - added + effect[own] - steered
         alone, explained = followers.mean_slopes(y[own])
         errors = [weights @ np.abs(r - weights @ r) for r in (left, y[own] - explained)]
         if errors[0] > _MISLED * errors[1] and followers.size > _FEW_FOLLOWERS:
-            slopes, left = alone, y[own] - explained
+            slopes, left, luck = alone, y[own] - explained, 0.0
         skew = weights @ (_pulled(left) - left)
         residuals -= _pulled(residuals).mean()
-        residuals[own] = left - weights @ left - skew
-        return np.append(weights @ y[own] + skew - followers.mean @ slopes, slopes), residuals
+        residuals[own] = left - weights @ left - skew + luck
+        level = weights @ y[own] + skew - luck
+        return np.append(level - followers.mean @ slopes, slopes), residuals
 
     def _spread(self, residuals: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The relative spread, its value at each row, and the residuals at the followers' scale."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray
+from pacopp_stats.policies.distributions import Categorical
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.weights.ratios import Ratios
 from pacopp_stats.weights.stages import in_turn, whole_excess
@@ -126,6 +127,21 @@ def representative(ratios: Ratios, sampling: Sampling) -> tuple[Ratios, Sampling
     return ratios.take(rows), sampling.take(rows), share[chosen]
 
 
+def _every_action(ratios: Ratios, share: FloatArray) -> tuple[Ratios, FloatArray]:
+    """A row for each action that the target may take in each context, and one for all the others.
+
+    A small log may by chance have few of its heaviest rows, or none. Stated chances show them all.
+    """
+    laws = (cast(Categorical, law).chances for law in (ratios.target, ratios.logger))
+    wanted, offered, _ = np.broadcast_arrays(*laws, share)
+    action, row = np.nonzero((wanted > 0) & (offered > 1e-100))
+    chance, each = offered[action, row], np.arange(len(share))
+    weight = np.pad(wanted[action, row] / chance, (0, len(share)))
+    rest = (1 - np.bincount(row, chance, len(share))).clip(0)
+    rows = replace(ratios.take(np.append(row, each)), weight=weight, trusted=weight)
+    return rows, np.append(chance * share[row], rest * share)
+
+
 def variances(weights: Weights, sampling: Sampling, epsilon: float) -> FloatArray:
     """Each unit's part of the terms' variance, where a share epsilon is missed."""
     credit = sampling.means(weights.credit)
@@ -138,6 +154,8 @@ def _prices(
 ) -> FloatArray:
     """The coverage that each cap is predicted to give up, with `size` calibration units."""
     training, sampling, share = representative(training, sampling)
+    if sampling.single_rows and training.stated:
+        training, share = _every_action(training, share)
     prices, plain = [], max(float(share @ sampling.means(training.weight)), 1.0)
     for cap, weights in zip(caps, cap_weights(training, caps), strict=True):
         uncredited = (

@@ -104,6 +104,13 @@ class Ratios:
         return self.target is None or self.agreement is not None
 
     @property
+    def stated(self) -> bool:
+        """Whether each weight is no more than the ratio of two stated tables of chances."""
+        tables = isinstance(self.target, Categorical) and isinstance(self.logger, Categorical)
+        others = self.recorded or self.as_taken or self.later or self.population is not None
+        return tables and self.trusted is self.weight and not others
+
+    @property
     def untried(self) -> tuple[object, ...]:
         """The labels that the target chooses and the log never has."""
         return self.target.untried if isinstance(self.target, Labels) else ()
