@@ -42,7 +42,7 @@ def by_chance(case):
     for _ in range(SEARCHES):
         z[:-1] = stats.ortho_group.rvs(len(z) - 1, random_state=rng) @ z[:-1]
         inside = np.abs(slabs.emptiest_slab(z, lack, worth) @ z) < 1
-        gains.append(planes.gain_of_hole(z, happened, logit, inside))
+        gains.extend(planes.gains_of_holes(z, happened, logit, inside[None]))
     return x.shape[1], max(gains)
 
 
@@ -57,7 +57,7 @@ def with_slab(case):
     start = np.append(normal, -along.mean())[None] / (np.ptp(along) / 2)
     climbed = slabs._best_runs(slabs._sharpened(start, z, worth), z, worth)[0][0]
     regions = barred, np.abs(climbed @ z) < 1
-    gain = max(planes.gain_of_hole(z, happened, logit, inside) for inside in regions)
+    gain = planes.gains_of_holes(z, happened, logit, np.array(regions)).max()
     try:
         with warnings.catch_warnings(action="ignore", category=PacoppWarning):
             fit = pacopp(drawn.formula, drawn.log, drawn.policy, seed=case[1])

@@ -63,15 +63,16 @@ class Weighed:
         """A value that over this share of the rewards, times `sign`, do not exceed."""
         if self.by_misses and sign < 0:
             return self.by_misses.quantile_above(sign, level, alpha)
-        scores = np.nan_to_num(sign * self.reward, nan=np.inf)
+        scores = np.fmin(sign * self.reward, np.inf)  # A missing reward is never covered.
         evidence = Scored(np.zeros(0, int), scores, self.weights, self.sampling).evidence(1 - level)
         return find_threshold(evidence, alpha).threshold
 
     def without_idle(self) -> Weighed:
-        """Units whose terms are always 0 move no p-value, and only cost time."""
+        """Units whose terms are always 0 only cost time. The rest are searched faster in order."""
         weights, sampling = self.weights, self.sampling
         sizes = weights.capped + np.abs(weights.excess) + weights.credit
         rows = np.flatnonzero(sampling.spread(sampling.sums(sizes) > 0))
+        rows = rows[self.reward[rows].argsort()]
         lines = {name: line[rows] for name, line in vars(weights).items() if np.ndim(line) == 1}
         by_misses = self.by_misses and self.by_misses.without_idle()
         return Weighed(self.reward[rows], replace(weights, **lines), sampling.take(rows), by_misses)

@@ -24,9 +24,8 @@ from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.formula.parsing import caller_scope
 from pacopp_stats.learners.band import Band
 from pacopp_stats.pipeline.conclude import (
-    TOO_SMALL,
     Counts,
-    calibrate_group,
+    calibrate_groups,
     group_sums,
     score_groups,
 )
@@ -287,20 +286,20 @@ def _best_case(log: PreparedLog, weighting: Weighting) -> list[ScoredGroup]:
 def group_prospects(log: PreparedLog, weighting: Weighting) -> Iterator[dict[str, object]]:
     """What each group's calibration rows are worth, and why they fall short if they do."""
     options, grouping = log.options, log.split.grouping
-    labels, cause = grouping.labels, ""
-    epsilons, cases = _least_epsilons(log, weighting), _best_case(log, weighting)
-    for label, cap, epsilon, group in zip(labels, weighting.caps, epsilons, cases, strict=True):
-        kept = group.kept
-        evidence = kept.evidence(options.epsilon)
-        counts = Counts(evidence, evidence, kept.weights.credit, group_sums(kept))
-        found = calibrate_group(counts, group, cap, options, options.delta / len(labels), cause)
-        cause = cause or (found.shortfall and TOO_SMALL)
+    epsilons, delta = _least_epsilons(log, weighting), options.delta / len(grouping)
+
+    def counted(group: ScoredGroup) -> tuple[Counts, ScoredGroup]:
+        kept, evidence = group.kept, group.kept.evidence(options.epsilon)
+        return Counts(evidence, evidence, kept.weights.credit, group_sums(kept)), group
+
+    calibrations = calibrate_groups(map(counted, _best_case(log, weighting)), options, delta)
+    for label, epsilon, found in zip(grouping.labels, epsilons, calibrations, strict=True):
         where = grouping.phrase("Where {column} is {labels}: ", label)
         yield {
             **grouping.record(label),
             "size": found.size,
             "effective_size": found.effective_size,
-            "cap": cap.value,
+            "cap": found.cap.value,
             "excess": found.excess,
             "smallest_epsilon": epsilon,
             "shortfall": found.shortfall and where + found.shortfall,

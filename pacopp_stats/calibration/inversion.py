@@ -64,8 +64,8 @@ class _Cumulants:
             large = (np.abs(scaled) > limit).nonzero()[0]
             scaled[large] = 0
             found.append(block.start + large)
-            power = scaled.copy() if counts is None else scaled * counts[block]
-            _add_power_sums(sums, scaled, power, _NEGLIGIBLE * len(scaled) / len(terms))
+            own = None if counts is None else counts[block]
+            _add_power_sums(sums, scaled, own, _NEGLIGIBLE * len(scaled) / len(terms))
         large = np.concatenate(found)
         self._radius = radius
         self._large = terms[large]
@@ -117,15 +117,19 @@ class _Cumulants:
         return total
 
 
-def _add_power_sums(sums: FloatArray, values: FloatArray, power: FloatArray, enough: float) -> None:
-    """Add the sums of ``power * values**k``, until an even power's shows the rest negligible."""
-    sums[0] += power.sum()
-    for k in range(1, len(sums)):
-        total = power.dot(values)
-        sums[k] += total
-        if k % 2 and total < enough:
+def _add_power_sums(
+    sums: FloatArray, values: FloatArray, counts: FloatArray | None, enough: float
+) -> None:
+    """Add the sums of the values' powers, until an even power's shows the rest negligible."""
+    power = values
+    sums[0] += values.sum() if counts is None else counts @ values
+    for k in range(1, len(sums) - 1, 2):
+        counted = power if counts is None else power * counts
+        sums[k] += (total := counted @ power)
+        if total < enough:
             return
-        power *= values
+        power = power * values
+        sums[k + 1] += counted @ power
 
 
 def _saddle_point(cumulants: _Cumulants, t: float) -> tuple[float, float]:

@@ -34,12 +34,11 @@ class Method:
     """
 
     name = "weighted"
-    # Whether it calibrates on its rejection sample alone, which needs a bound on the weights.
+    # Whether it is the paper's: it calibrates on its rejection sample alone, so it needs a bound on
+    # the weights, takes none but the action's, and leaves no region out.
     rejects = False
     # Whether the split may suit the log, and rows that the test has no use for may train.
     lends = True
-    # Whether it takes a population's weights, and leaves out what the log cannot speak for.
-    narrows = True
     learner = "pooled"  # by default
     # The kind of its guarantee, where that does not depend on how the weights are known.
     kind = ""
@@ -141,7 +140,6 @@ class Rejection(Method):
     name = "rejection"
     rejects = True
     lends = False
-    narrows = False
     learner = "linear"
     trained_on = "training rows kept"
     uses_binomial_rule = True

@@ -109,9 +109,8 @@ def _search(
     if (scores == first).all(where=candidate):
         p = evidence.test(evidence.terms(first), evidence.bound, evidence.count, delta=delta)
         return first if p <= delta else math.inf, p
-    rows = np.flatnonzero(candidate)
-    stride = max(len(rows) // _SAMPLE, 1)
-    sample = _Ladder(scores, credits, rows[::stride])
+    stride = max(int(np.count_nonzero(candidate)) // _SAMPLE, 1)
+    sample = _Ladder(scores, credits, np.flatnonzero(candidate)[::stride].copy())
     # The threshold lies near the score whose credit brings the sum of the terms down to zero.
     owed = _total(evidence, evidence.sampling.means(evidence.if_missed))
     share = owed / (credits @ candidate) + np.array([-_MARGIN, 0, _MARGIN])
@@ -124,7 +123,9 @@ def _search(
     threshold, p = _first_passing(evidence, _Ladder(scores, credits, likely), start, delta)
     if low < threshold <= high:
         return threshold, p
-    return _first_passing(evidence, _Ladder(scores, credits, rows), start, delta)
+    return _first_passing(
+        evidence, _Ladder(scores, credits, np.flatnonzero(candidate)), start, delta
+    )
 
 
 class _Ladder:

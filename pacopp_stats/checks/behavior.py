@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from pacopp_stats.behavior.clusters import HABIT_CLUSTERS, are_clustered
 from pacopp_stats.behavior.composite import PooledLoggers
@@ -16,7 +15,7 @@ from pacopp_stats.behavior.strata import TILT_TOLERANCE, tilt_bias
 from pacopp_stats.checks.gaps import ColumnGaps, Gaps, PolicyGaps, PopulationGaps
 from pacopp_stats.checks.leakage import blame_target
 from pacopp_stats.checks.misfit import Misfit, find_misfit
-from pacopp_stats.checks.outcomes import standard_residuals
+from pacopp_stats.checks.outcomes import clear_sums, residual_lines
 from pacopp_stats.checks.positivity import check_violation, locate_violation, never_taken
 from pacopp_stats.common.arrays import FloatArray, Selection, members
 from pacopp_stats.common.findings import Caution, Finding, Refusal, Verdict
@@ -33,8 +32,6 @@ from pacopp_stats.weights.ratios import Ratios
 # A smaller group could show no gap beyond chance.
 _FEWEST_CHECKED = 100
 _TESTED_ROWS = 100_000  # at most, to bound the time that the check of habits takes
-# Two-sided, for a mean and a spread: about one false alarm in 500.
-_CONFOUNDED_Z = 3.3
 # Where fewer clusters than this mix their actions, they were assigned whole.
 _LEAST_MIXED = 0.1
 
@@ -173,27 +170,24 @@ def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[F
         surprise = event.happened - event.chance
         fellows = (np.bincount(unit, surprise)[unit] - surprise) / np.maximum(sizes - 1, 1)[unit]
         chosen = log.rewarded(_TESTED_ROWS)
-        rows, habit = log.rows.take(chosen), fellows[chosen]
-        residuals = standard_residuals(rows, clusters.take(chosen).alternate(len(chosen)))
+        rows, units, habit = log.rows.take(chosen), clusters.take(chosen), fellows[chosen]
         # A row's own action already says something of its fellows'.
         kinds = (
             rows.action.values if rows.labels and not rows.many_labels else event.happened[chosen]
         )
         for own in members(kinds.astype(int), int(kinds.max()) + 1):
             habit[own] -= habit[own].sum() / max(len(own), 1)
-        for line in residuals, np.abs(residuals) - np.abs(residuals).mean():
-            means = clusters.take(chosen).means(line * habit)
-            if abs(means.sum()) > _CONFOUNDED_Z * np.linalg.norm(means):
-                action, reward = rows.action.name, log.reader.reward_name
-                yield Refusal(
-                    BehaviorError,
-                    f"some values of {name} favour certain values of {action}, and their {reward} "
-                    f"differs too, beyond what the contexts and a row's own {action} explain. So "
-                    f"something about each {name} confounds the two, and the limits would be "
-                    f"wrong. Add the contexts that describe each {name}. Given "
-                    f"{HABIT_CLUSTERS / log.options.epsilon:,.0f} or more, nearly all with rows "
-                    "of each action, the default behavior=None would compare within them.",
-                )
+        if clear_sums(units.means(residual_lines(rows, units) * habit)).any():
+            action, reward = rows.action.name, log.reader.reward_name
+            yield Refusal(
+                BehaviorError,
+                f"some values of {name} favour certain values of {action}, and their {reward} "
+                f"differs too, beyond what the contexts and a row's own {action} explain. So "
+                f"something about each {name} confounds the two, and the limits would be wrong. "
+                f"Add the contexts that describe each {name}. Given "
+                f"{HABIT_CLUSTERS / log.options.epsilon:,.0f} or more, nearly all with rows of "
+                "each action, the default behavior=None would compare within them.",
+            )
 
 
 def check_pooling(log: PreparedLog, logger: Logger) -> Iterator[Finding]:
@@ -210,11 +204,8 @@ def check_pooling(log: PreparedLog, logger: Logger) -> Iterator[Finding]:
     surprises = (
         logger.kinds(log.rows).action.values[chosen] == np.arange(len(chances))[:, None]
     ) - chances
-    residuals = standard_residuals(rows, units.alternate(len(rows)))
-    bar = -special.ndtri(special.ndtr(-_CONFOUNDED_Z) / max(len(chances) - 1, 1))
-    for line in residuals, np.abs(residuals) - np.abs(residuals).mean():
-        sums = units.sums(surprises * line)
-        if (np.abs(sums.sum(axis=1)) > bar * np.linalg.norm(sums, axis=1) + 1e-9).any():
+    for line in residual_lines(rows, units):
+        if clear_sums(units.sums(surprises * line), max(len(chances) - 1, 1)).any():
             yield Refusal(
                 BehaviorError,
                 f"{logger.column} predicts {log.reader.reward_name} beyond the contexts and "

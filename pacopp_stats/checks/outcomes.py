@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from pacopp_stats.common.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
     Matrix,
+    blocks,
     members,
     take_rows,
     thinned,
@@ -24,12 +26,14 @@ from pacopp_stats.data.rows import Rows
 from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical
 from pacopp_stats.policies.mixtures import dose_moments
+from pacopp_stats.sampling.units import Sampling
 
 _FITTED_ROWS = 200_000  # at most, to bound the time
 # In rows. It settles what an action's own rows cannot, and is lost among a few dozen.
 _RIDGE = 1.0
 # Among many items, each has a level of its own, which is shrunk as by so many rows.
 _ITEM_RIDGE = 20.0
+_FALSE_ALARM = 1 / 500  # for a mean and a spread together, in either direction
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +94,18 @@ class OutcomeRegression:
             # An action that was never logged has no model, so the one taken stands in.
             return self.taken + ((self.parts - self.taken) * target.chances).sum(axis=0)
         if isinstance(target, Catalogue) and self.items is not None:
-            half, levels = self.items
-            return self.parts[0] + np.where(half, *(target.mean_of(line) for line in levels[::-1]))
+            (half, levels), found = self.items, self.parts[0].copy()
+            for rows in blocks(len(found)):
+                found[rows] += np.where(half[rows], *map(target.take(rows).mean_of, levels[::-1]))
+            return found
         mean, square = dose_moments(target, self.origin, self.scale)
         return self.parts[0] + self.parts[1] * mean + self.parts[2] * square
+
+
+def residual_lines(rows: Rows, units: Sampling) -> Matrix:
+    """What the model leaves of each reward, and its size less the mean. None may be missing."""
+    residuals = standard_residuals(rows, units.alternate(len(rows)))
+    return np.array([residuals, np.abs(residuals) - np.abs(residuals).mean()])
 
 
 def standard_residuals(rows: Rows, halves: BoolArray) -> FloatArray:
@@ -103,6 +115,12 @@ def standard_residuals(rows: Rows, halves: BoolArray) -> FloatArray:
     # A few huge rewards would otherwise hide what the rest show.
     residuals = np.tanh(residuals / (3 * residuals.std() or 1))
     return residuals / (residuals.std() or 1)
+
+
+def clear_sums(parts: Matrix, tests: int = 1) -> FloatArray:
+    """The size of each line's sum of independent parts, or 0 where chance could explain it."""
+    sums, z = np.abs(parts.sum(axis=-1)), -special.ndtri(_FALSE_ALARM / 4 / tests)
+    return sums * (sums > z * np.linalg.norm(parts, axis=-1) + 1e-9)
 
 
 def _ridge(x: Matrix, y: FloatArray) -> FloatArray:

@@ -125,10 +125,10 @@ def _name(action: Covariate, code: int) -> str:
 
 def never_tried(chance: FloatArray, tried: BoolArray, training: BoolArray) -> BoolArray:
     """The rows of lowest fitted chance in which an action does not occur, if they are many."""
-    never = chance < chance.min(where=tried & training, initial=np.inf)
+    never = chance < chance.compress(tried & training).min(initial=np.inf)
     # The other rows must bear the run out.
     if np.count_nonzero(never & tried) > _STRAY_SHARE * np.count_nonzero(tried):
-        never = chance < chance.min(where=tried, initial=np.inf)
+        never = chance < chance.compress(tried).min(initial=np.inf)
     never |= chance == 0
     return never & (np.count_nonzero(never) >= _SHORTEST_RUN)
 

@@ -174,7 +174,7 @@ def _complete_rows(
     gaps = {
         name: gap
         for name, column in values.items()
-        if name not in optional and (gap := pd.isna(column) & inside).any()
+        if name not in optional and (gap := pd.isna(column)).any() and (gap := gap & inside).any()
     }
     position, missing, blank = np.arange(len(frame)), {}, 0
     if gaps:

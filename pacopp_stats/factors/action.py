@@ -175,8 +175,7 @@ def chance_ratio(rows: Rows, *laws: tuple[Actions | None, FloatArray | None]) ->
         wanted, offered = (chance(*each) for each in laws)
         if rows.labels:
             # A row at the edge of a model's hole gets no weight, since its case counts as missed.
-            weight = np.zeros(len(rows))
-            np.divide(wanted, offered.clip(1e-100), out=weight, where=offered > 0)
+            weight = np.where(offered > 0, wanted / offered.clip(1e-100), 0)
         else:
             possible = np.minimum(wanted, offered) > -np.inf
             weight = np.where(possible, density_ratio(wanted, offered), 0)

@@ -10,6 +10,7 @@ from pacopp_stats.learners.band import LinearQuantiles, Pool, QuantileBand, Trai
 from pacopp_stats.learners.linear import fit_quantiles, settle_levels
 from pacopp_stats.learners.location_scale import BORROWED_ROWS, LocationScale
 from pacopp_stats.learners.shrinkage import quantile
+from pacopp_stats.sampling.units import effective_size
 
 # From this many followers on, time counts for more than what the plain regressions leave to gain.
 _MANY_FOLLOWERS = 50_000
@@ -67,11 +68,10 @@ def _ample(training: Training) -> bool:
     if len(x) >= _MANY_FOLLOWERS:
         return True
     most = min(min(level, 1 - level) for level in training.fitted_levels) / _AMPLE_TAIL
-    if x.shape[1] > most * len(x):  # The leverages add up to the number of columns.
+    if x.shape[1] > most * effective_size(weights):  # That is the mean leverage.
         return False
-    white = x @ whitening(x, weights)
-    leverage = np.einsum("ij,ij,i->i", white, white, weights / weights.sum())
-    return white.shape == x.shape and leverage.max() <= most
+    white = x @ whitening(x)
+    return white.shape == x.shape and np.einsum("ij,ij->i", white, white).max() <= most * len(x)
 
 
 def _gathered(training: Training) -> Pool:

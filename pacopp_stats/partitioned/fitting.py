@@ -24,7 +24,11 @@ from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.partitioned.grid import ScoreGrid, as_evidence
 from pacopp_stats.partitioned.sample import Draw, Parts, draw_sample, opaque
 from pacopp_stats.partitioned.worker import PartTotals, Plan, count_strata, report_on
-from pacopp_stats.pipeline.conclude import TOO_SMALL, Counts, calibrate_group, score_groups
+from pacopp_stats.pipeline.conclude import (
+    Counts,
+    calibrate_groups,
+    score_groups,
+)
 from pacopp_stats.pipeline.narrowing import narrowed
 from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.records import Fit
@@ -153,15 +157,13 @@ def _calibrate(
     )
     plan = replace(plan, grids=grids)
     report = parts.fold(report_on, plan, operator.add)
-    calibrations, cause = [], ""
-    for cap, pilot, table, sample, sums in zip(
-        weighting.caps, pilots, report.evidence, report.samples, report.sums, strict=True
+    groups = []
+    for pilot, table, sample, sums in zip(
+        pilots, report.evidence, report.samples, report.sums, strict=True
     ):
-        evidence = as_evidence(table, pilot.everyone.evidence(epsilon).bound)
-        counts = Counts(
-            evidence, as_evidence(sample, 1 - epsilon), table["credit"].to_numpy(), sums
-        )
-        calibrations.append(calibrate_group(counts, pilot, cap, options, delta, cause))
-        cause = cause or (calibrations[-1].shortfall and TOO_SMALL)
+        bound, credit = pilot.everyone.evidence(epsilon).bound, table["credit"].to_numpy()
+        evidence = as_evidence(table, bound), as_evidence(sample, 1 - epsilon)
+        groups.append((Counts(*evidence, credit, sums), pilot))
+    calibrations = calibrate_groups(groups, options, delta)
     counted = log.split.calibrating & (weighting.ratios.weight > 0)
-    return Fit(log, weighting, plan.scorer, tuple(calibrations), counted, report.totals), report
+    return Fit(log, weighting, plan.scorer, calibrations, counted, report.totals), report

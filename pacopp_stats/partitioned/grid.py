@@ -60,7 +60,7 @@ class ScoreGrid:
             missed = np.minimum(self._up(missed, coarse=below), evidence.bound)
             covered = np.minimum(self._up(covered, coarse=above), np.nextafter(missed, -np.inf))
             covered = np.where(credit > 0, covered, missed)
-        credit = credit * scored.weights.uncapped
+        credit = scored.weights.earned
         cells = np.ceil(scores / self.step) * self.step, missed, covered
         lines = pd.DataFrame({**dict(zip(_KEYS, cells, strict=True)), "count": 1, "credit": credit})
         return merged(lines)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pacopp_stats.behavior.selection.outlining import outline
 from pacopp_stats.checks.misfit import TOLERANCE
-from pacopp_stats.checks.outcomes import standard_residuals
+from pacopp_stats.checks.outcomes import clear_sums, residual_lines
 from pacopp_stats.common.arrays import BoolArray, FloatArray
 from pacopp_stats.data.columns import as_covariate, read_columns
 from pacopp_stats.errors import DataError, counted
@@ -22,7 +22,6 @@ from pacopp_stats.study.log import PreparedLog, Request
 _EXACT = 0.95
 # More blank actions than this share, in people who were followed on, are no slips of the pen.
 _MOST_UNEXPLAINED = 0.05
-_UNLIKE_Z = 3.3  # Two-sided, for a mean and a spread: about one false alarm in 500.
 _REMEDY = (
     "If no decision was due, as after a response or a death, add a column that says so to that "
     "stage's contexts. Only if the records were lost at random, blank the reward too."
@@ -87,14 +86,12 @@ def refuse_unlike_leavers(staying: PreparedLog, reward: FloatArray, name: str) -
         replace(staying.rows, reward=reward).take(known),
         staying.split.sampling.take(known),
     )
-    residuals = standard_residuals(rows, units.alternate(len(known)))
-    for line in residuals, np.abs(residuals):
-        parts = units.sums((left - left.mean()) * (line - line.mean()))
-        clear = abs(parts.sum()) > _UNLIKE_Z * np.linalg.norm(parts)
-        if clear and abs(parts.sum()) > TOLERANCE * staying.options.epsilon * len(known):
-            raise DataError(
-                f"{staying.reader.reward_name} is blank or incomplete in "
-                f"{counted(int(left.sum()), 'row')} whose {name} was recorded, and that differs "
-                "clearly from like people's. So the others cannot stand in for them. Fill in the "
-                f"stage's contexts, or leave out those that no policy needs. {_REMEDY}"
-            )
+    lines = residual_lines(rows, units)
+    parts = units.sums((left - left.mean()) * (lines - lines.mean(axis=1, keepdims=True)))
+    if clear_sums(parts).max() > TOLERANCE * staying.options.epsilon * len(known):
+        raise DataError(
+            f"{staying.reader.reward_name} is blank or incomplete in "
+            f"{counted(int(left.sum()), 'row')} whose {name} was recorded, and that differs "
+            "clearly from like people's. So the others cannot stand in for them. Fill in the "
+            f"stage's contexts, or leave out those that no policy needs. {_REMEDY}"
+        )

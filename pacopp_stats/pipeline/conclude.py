@@ -1,7 +1,7 @@
 """The last stage: score the calibration rows, and pick each group's threshold."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,10 +16,6 @@ from pacopp_stats.pipeline.weigh import cap_choosers
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.study.options import Options
 from pacopp_stats.study.totals import total_log
-from pacopp_stats.weights.caps import Cap
-
-# What would help takes many trial calibrations to work out, and is shown for the first group alone.
-TOO_SMALL = "This group is too small for the promise."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,19 +37,18 @@ def conclude(log: PreparedLog, weighting: Weighting, scorer: Scorer, compared: i
     cause = ""
     if (gamma := weighting.gamma) > 1:
         cause = f"The log is too small for gamma = {gamma:g}. Collect more, or raise epsilon."
-    calibrations, counted_rows = [], np.zeros(len(log.rows), dtype=bool)
-    for cap, group in zip(weighting.caps, groups, strict=True):
-        scored = group.kept
-        credit = scored.weights.credit
-        evidence, sample = scored.evidence(options.epsilon), group.sample.evidence(options.epsilon)
-        earned, tolerance = credit * scored.weights.uncapped, scorer.finish.tolerance
-        counted_rows[scored.rows[earned > 0]] = True
-        counts = Counts(evidence, sample, earned, group_sums(scored), tolerance)
-        calibrations.append(calibrate_group(counts, group, cap, options, level, cause))
-        cause = cause or (calibrations[-1].shortfall and TOO_SMALL)
+    counted_rows = np.zeros(len(log.rows), dtype=bool)
+
+    def counted(group: ScoredGroup) -> tuple[Counts, ScoredGroup]:
+        kept, epsilon = group.kept, options.epsilon
+        counted_rows[kept.rows] = (earned := kept.weights.earned) > 0
+        evidence = kept.evidence(epsilon), group.sample.evidence(epsilon)
+        return Counts(*evidence, earned, group_sums(kept), scorer.finish.tolerance), group
+
+    calibrations = calibrate_groups(map(counted, groups), options, level, cause)
     weight, relative = weighting.ratios.weight, weighting.policy.relative
     totals = total_log(log, weighting.plain, weight, relative=relative, lent=len(weighting.lent))
-    return Fit(log, weighting, scorer, tuple(calibrations), counted_rows, totals, compared)
+    return Fit(log, weighting, scorer, calibrations, counted_rows, totals, compared)
 
 
 def score_groups(
@@ -70,19 +65,30 @@ def score_groups(
         sample = everyone.thin(ratios, weighting.supremum, own)
         kept = log.options.method.kept(everyone, sample)
         lent = split.sampling.take(own_lent).count(len(own_lent))
-        yield ScoredGroup(ratios, everyone, sample, kept, cap_at, lent, split.plan)
+        yield ScoredGroup(ratios, everyone, sample, kept, cap, cap_at, lent, split.plan)
 
 
 def group_sums(scored: Scored) -> FloatArray:
-    """Sums that add up over parts of a log, in the order that `calibrate_group` reads them."""
+    """Sums that add up over parts of a log, in the order that `_calibrate` reads them."""
     credit, excess = scored.weights.credit, scored.weights.excess
     units = scored.sampling.means(credit)
     counts = len(credit), np.count_nonzero(credit), len(units)
     return np.array([*counts, units.sum(), units @ units, excess.sum()])
 
 
-def calibrate_group(
-    counts: Counts, group: ScoredGroup, cap: Cap, options: Options, delta: float, cause: str = ""
+def calibrate_groups(
+    groups: Iterable[tuple[Counts, ScoredGroup]], options: Options, delta: float, cause: str = ""
+) -> tuple[Calibration, ...]:
+    """What would help takes many trial calibrations, so only the first short group is told."""
+    calibrations = []
+    for counts, group in groups:
+        calibrations.append(found := _calibrate(counts, group, options, delta, cause))
+        cause = cause or (found.shortfall and "This group is too small for the promise.")
+    return tuple(calibrations)
+
+
+def _calibrate(
+    counts: Counts, group: ScoredGroup, options: Options, delta: float, cause: str
 ) -> Calibration:
     """Pick the threshold. If it is infinite for no known `cause`, `group` says what would help."""
     found = options.method.threshold(counts.evidence, options.epsilon, delta)
@@ -96,7 +102,7 @@ def calibrate_group(
         found,
         counts.evidence,
         counts.sample,
-        cap,
+        group.cap,
         size=int(units) - group.lent,
         effective_size=credit**2 / (squares or 1),
         followers=int(followers),

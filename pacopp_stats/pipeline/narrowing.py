@@ -55,7 +55,7 @@ def narrowed(
     """The log without its holes, and without its thin places if they would cost every limit."""
     weighting, options = weigh(log, asked), log.options
     wanted = isinstance(options.population, Supported)
-    if not (wanted or options.method.narrows):
+    if options.method.rejects and not wanted:
         return log, weighting
     again, level = again or _on_same_split(log), options.delta / compared
     for find in _frame_needs, _action_needs:
@@ -65,19 +65,26 @@ def narrowed(
             if needs is None:
                 break
             if step == "hole":
-                domain = _left_out(log, weighting, needs, needs.hole, _HOLE_MISSED)
-                if not domain or domain.share < LEAST_SHARE:
-                    continue
-                first, *others = domain.left_out[-1].parts
-                plain = isinstance(first, Box) and len(first.conditions) == 1 and not others
-                rough = domain.rough or (weighting.ratios.estimated and not plain)
-                found = _within(log, asked, replace(domain, rough=rough), again)
+                found = _without_hole(log, weighting, needs, again)
             else:
                 found = _without_thin(log, weighting, needs, find, again, level)
             if found:
                 log, weighting = found
                 needs = find(log, weighting)
     return log, weighting
+
+
+def _without_hole(
+    log: PreparedLog, weighting: Weighting, needs: _Needs, again: Again
+) -> tuple[PreparedLog, Weighting] | None:
+    """The log less its hole, if that can be outlined and enough is left."""
+    domain = _left_out(log, weighting, needs, needs.hole, _HOLE_MISSED)
+    if not domain or domain.share < LEAST_SHARE:
+        return None
+    first, *others = domain.left_out[-1].parts
+    plain = isinstance(first, Box) and len(first.conditions) == 1 and not others
+    rough = domain.rough or (weighting.ratios.estimated and not plain)
+    return _within(log, weighting.asked, replace(domain, rough=rough), again)
 
 
 def _without_thin(

@@ -38,12 +38,14 @@ class Scorer:
     ) -> Scored:
         """Score the chosen rows, whose ratios and units these are."""
         (weights,) = cap_weights(ratios, [cap])
-        scores = np.where(weights.credit > 0, np.inf, np.nan)
+        scores = np.full(len(chosen), np.nan)
         for block in blocks(len(chosen), 4):
-            wanted = (weights.credit[block] > 0) & ~np.isnan(rows.reward[chosen[block]])
-            some = chosen[block][wanted]
+            credited = np.flatnonzero(weights.credit[block] > 0)
+            scores[block][credited] = np.inf
+            known = credited[~np.isnan(rows.reward[chosen[block][credited]])]
+            some = chosen[block][known]
             x = take_rows(rows.x, some)
-            scores[block][wanted] = self.finish.score(self.band, x, rows.reward[some])
+            scores[block][known] = self.finish.score(self.band, x, rows.reward[some])
         if ratios.at_least is not None:
             wanted = (weights.credit > 0) & ~np.isnan(ratios.at_least)
             x, least = take_rows(rows.x, chosen[wanted]), ratios.at_least[wanted]
@@ -60,6 +62,7 @@ class ScoredGroup:
     everyone: Scored
     sample: Scored
     kept: Scored  # whichever of the two the method calibrates on
+    cap: Cap
     cap_at: Callable[[float], Cap]  # the cap that a fit with another epsilon would choose
     lent: int  # units that were set aside to calibrate, and train instead
     plan: SharePlan | None

@@ -12,7 +12,15 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
-from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, IntArray, Selection, blocks
+from pacopp_stats.common.arrays import (
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Selection,
+    blocks,
+    take_lines,
+)
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 # A mixture's CDF is inverted by interpolation, at these z-scores of each of its components. Beyond
@@ -23,7 +31,7 @@ _LEAST_MASS = 1e-12
 
 
 def take_parameter(parameter: Any, rows: Selection) -> Any:
-    return parameter if np.shape(parameter)[-1:] in ((), (1,)) else parameter[..., rows]
+    return parameter if np.shape(parameter)[-1:] in ((), (1,)) else take_lines(parameter, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +56,8 @@ class Categorical:
         found = np.empty(len(taken))
         for block in blocks(len(taken), 4):
             chances = take_parameter(self.chances, block)
-            found[block] = chances[taken[block], np.arange(chances.shape[1])]
+            width = chances.shape[1]
+            found[block] = chances.take(taken[block] * np.intp(width) + np.arange(width))
         return found
 
     def favourite(self, size: int) -> IntArray:

@@ -38,7 +38,7 @@ class Split:
         return np.flatnonzero(self.calibrating) if self.memorised else slice(None)
 
     def positions(self, rows: Selection) -> IntArray:
-        return np.arange(len(self.group))[rows]
+        return np.arange(len(self.group))[rows] if isinstance(rows, slice) else rows
 
     def take(self, rows: IntArray) -> Split:
         sampling, group = self.sampling.take(rows), self.group[rows]
@@ -62,6 +62,8 @@ class Split:
     def by_group(self, *, calibrating: bool) -> list[IntArray]:
         """Each group's training or calibration rows."""
         rows = np.flatnonzero(self.calibrating) if calibrating else self.training
+        if len(self.grouping) == 1:
+            return [rows]
         return [rows[part] for part in members(self.group[rows], len(self.grouping))]
 
 

@@ -104,7 +104,7 @@ class Sampling:
 
     def alternate(self, rows: int) -> BoolArray:
         """The rows of every other unit, from the first."""
-        return np.arange(rows) % 2 == 0
+        return np.tile([True, False], rows // 2 + 1)[:rows]
 
     def first_of_each(self, order: IntArray) -> IntArray:
         """Of some rows in an order, those that are the first of their unit."""

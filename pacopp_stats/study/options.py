@@ -68,7 +68,7 @@ class Options:
         seed: int | np.random.Generator | None = 0,
     ) -> Options:
         chosen = METHODS[one_of("method", method, METHODS)]
-        if (time := column_name("time", time)) is not None and chosen.narrows:
+        if (time := column_name("time", time)) is not None and not chosen.rejects:
             chosen = InTime()
         resolved = resolve_learner(chosen.learner if learner is None else learner)
         if pd.api.types.is_list_like(calibration):
@@ -242,7 +242,7 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
             "one meaning. Give a policy such as Always or Rule, or StatusQuo() alone.",
         ),
         (
-            bool(options.time) and not options.method.narrows,
+            bool(options.time) and options.method.rejects,
             PacoppError,
             f"method={options.method.name!r} needs independent rows, which time= says these are "
             "not. Use method='weighted'.",
@@ -266,7 +266,7 @@ def refuse_combinations(options: Options, policy: Policy, action_condition: str 
             "differ. Give one; for a weighted frame, draw its rows by their weights.",
         ),
         (
-            not options.method.narrows
+            options.method.rejects
             and (action_condition is not None or options.case_weights is not None),
             PacoppError,
             f"method={options.method.name!r} does not take weights, a frame as population, or a "
@@ -283,13 +283,13 @@ def refuse_for_formula(options: Options, formula: Formula, targets: Sequence[Pol
     learnt = any(isinstance(part, Learn | Learnt) for each in targets for part in each.walk())
     method = f"method={options.method.name!r}"
     with_surv = {
-        f"{method}, which has no weights for censoring": not options.method.narrows,
+        f"{method}, which has no weights for censoring": options.method.rejects,
         "time=, since the later rows, which would calibrate, are followed the least": options.time,
         "learner='density', since a cut time has no density": not options.learner.has_quantiles,
     }
     with_stages = {
         "Surv, since nothing says at which stage a time ended": formula.survival,
-        f"{method}, which weighs one action": not options.method.narrows,
+        f"{method}, which weighs one action": options.method.rejects,
         "time=, since people's stages overlap in time": options.time,
         "Learn, which finds a rule for one action": learnt,
         "missing='drop', since who leaves may depend on their actions": options.missing == "drop",
@@ -351,7 +351,7 @@ def refuse_among_many(
 ) -> None:
     """Refuse, by name, what needs every action's chance in every row."""
     table = {
-        f"method={options.method.name!r}": targets and not options.method.narrows,
+        f"method={options.method.name!r}": targets and options.method.rejects,
         "Tilt": any(isinstance(part, Tilt) for target in targets for part in target.walk()),
         type(options.behavior).__name__: targets and isinstance(options.behavior, Strata | BestOf),
         "a population that reads the action": targets and action_condition is not None,

@@ -172,7 +172,8 @@ def action_labels(column: pd.Series, policies: Sequence[Policy]) -> tuple[object
             raise PolicyError(
                 f"column {column.name!r} has over {MAX_ACTIONS} different values with decimals, so "
                 "it is a dose, and an exact dose has no density: no row would follow the policy. "
-                "Use a narrow Gaussian around the dose, or bin the column."
+                "Use a narrow Gaussian around the dose, or bin the column. For a dose that many "
+                "rows have exactly, such as 0, write Where(condition, 0, Shift(0))."
             )
         return None
     if len(labels := find_levels(column)) > MAX_ITEMS:

@@ -17,6 +17,7 @@ _PRICED_UNITS = 2_000
 # set no limit, and never beyond a twentieth of the calibration rows, or 5 in a tiny log.
 _WITNESSES, _HEADROOM, _MOST_OF_TEST = 3, 2.0, 1 / 20
 _STRAY = 10.0
+_BOUND_PRICE = 2  # in missed rows; by simulation, 3 gave caps that were too low
 
 
 class Stake(NamedTuple):
@@ -70,8 +71,13 @@ class Weights:
     # What a miss adds to each row's term beyond its weight, and the most that it could add.
     surcharge: FloatArray | None = None
     most_surcharge: float = 0.0
-    uncapped: FloatArray | float = 1.0  # see `Ratios`
+    uncapped: FloatArray | None = None  # see `Ratios`
     stake: Stake | None = None  # see `Cap`
+
+    @property
+    def earned(self) -> FloatArray:
+        """What each row's reward stands for."""
+        return self.credit if self.uncapped is None else self.credit * self.uncapped
 
 
 def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
@@ -90,9 +96,8 @@ def cap_weights(ratios: Ratios, caps: Sequence[Cap]) -> list[Weights]:
         if ratios.markup is not None:  # A miss must never lower a term, even a censored row's.
             surcharge = np.maximum(ratios.markup * capped, -credit)
         most = ratios.most_markup * cap.value + ratios.most_added
-        uncapped = 1.0 if ratios.uncapped is None else ratios.uncapped
         results.append(
-            Weights(capped, excess, credit, cap.bound, surcharge, most, uncapped, cap.stake)
+            Weights(capped, excess, credit, cap.bound, surcharge, most, ratios.uncapped, cap.stake)
         )
     return results
 
@@ -168,7 +173,7 @@ def _prices(
         variance = share @ variances(weights, sampling, epsilon)
         # The constants do not follow delta, so that a smaller delta never narrows the limits.
         prices.append(
-            (1 - epsilon) * (lost + 3 * cap.bound / size) + 1.645 * np.sqrt(variance / size)
+            (1 - epsilon) * (lost + _BOUND_PRICE * cap.bound / size) + 1.645 * np.sqrt(variance / size)
         )
     return np.array(prices)
 

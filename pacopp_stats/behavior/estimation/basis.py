@@ -9,7 +9,7 @@ lazy from scipy import sparse
 from pacopp_stats.behavior.estimation.inputs import Covariates, Regressors, take_covariates
 from pacopp_stats.behavior.selection.terms import AddedTerm
 from pacopp_stats.common import dummies
-from pacopp_stats.common.arrays import FloatArray, Matrix, blocks
+from pacopp_stats.common.arrays import FloatArray, Matrix, Selection, blocks, take_lines
 from pacopp_stats.common.dummies import Compact
 from pacopp_stats.common.whitening import whitening
 
@@ -49,6 +49,10 @@ class Basis:
         # A slice of a sparse array is a copy.
         return self.given if rows.indices(self.size) == (0, self.size, 1) else self.given[:, rows]
 
+    def take(self, rows: Selection) -> Basis:
+        given = self.given[:, rows] if self.sparse else take_lines(self.given, rows)
+        return Basis(given, take_lines(self.added, rows), self.change)
+
     def columns(self, rows: slice) -> Matrix:
         given = self._given(rows)
         given = given.toarray() if self.sparse else given
@@ -64,8 +68,8 @@ class Basis:
 
     def cross(self, values: Matrix, rows: slice = slice(None)) -> Matrix:
         """The sums of each line of values times each orthogonal column."""
-        sums = (values @ self._given(rows).T, values @ self.added[:, rows].T)
-        return np.concatenate(sums, axis=-1) @ self.change
+        sums = (self._given(rows) @ values.T, self.added[:, rows] @ values.T)
+        return np.concatenate(sums).T @ self.change
 
     @cached_property
     def means(self) -> FloatArray:
@@ -75,14 +79,11 @@ class Basis:
     def gram(self, weights: FloatArray) -> Matrix:
         """The weighted products of the orthogonal columns."""
         if self.sparse:
-            return dummies.gram(
-                sparse.vstack([self.given, self.added]).T.tocsr(), weights, self.change
-            )
-        gram = np.zeros((self.rank, self.rank))
-        for rows in blocks(self.size, self.rank):
-            white = self.change.T @ self.columns(rows)
-            gram += (white * weights[rows]) @ white.T
-        return gram
+            x = sparse.vstack([self.given, self.added]).T.tocsr()
+            return dummies.gram(x, weights, self.change)
+        runs = blocks(self.size, self.rank)
+        grams = (dummies.gram(self.columns(rows).T, weights[rows], self.change) for rows in runs)
+        return sum(grams, np.zeros((self.rank, self.rank)))
 
     def extended(self, columns: Matrix) -> Basis:
         """The basis with more columns. The earlier orthogonal columns stay as they are."""

@@ -26,8 +26,7 @@ class Regressors:
     def take(self, rows: Selection) -> Regressors:
         if not isinstance(rows, slice) and np.array_equal(rows, np.arange(len(self.x))):
             return self
-        x = self.x[rows] if isinstance(rows, slice) else take_rows(self.x, rows)
-        return Regressors(x, self.names, take_covariates(self.contexts, rows))
+        return Regressors(take_rows(self.x, rows), self.names, take_covariates(self.contexts, rows))
 
 
 @dataclass(frozen=True, eq=False)

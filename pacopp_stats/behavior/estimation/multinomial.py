@@ -14,26 +14,35 @@ from functools import cached_property
 import numpy as np
 
 from pacopp_stats.behavior.estimation.basis import Basis
-from pacopp_stats.common.arrays import IntArray, Matrix, Selection, blocks, thinned
+from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, Selection, blocks, thinned
 
 # Next to one row's information this is nothing, but it keeps separated fits finite.
 _RIDGE = 1e-3
 # In coefficients. Up to the first, a fit starts with a Hessian; past the second, it never has one.
 _CHEAP_HESSIAN, _LARGEST_HESSIAN = 100, 2000
 _PILOT_ROWS = 30_000  # A fit to so many starts a long log near its answer.
-# There each step is a pass over memory, and this leaves a small part of a standard error.
-_LONG_TOLERANCE = 1e-5
+# There each step is a pass over memory. The last is not measured, and leaves far less than this.
+_LONG_TOLERANCE = 1.0
+_SINGLE_ROWS = 10_000  # From so many, a rough fit takes its exponentials in single precision.
+_UNSHIFTED = 35.0  # Up to such logits, that holds both the odds and their reciprocals.
 
 _Inverse = Callable[[Matrix], Matrix]
 
 
+def _odds(logits: Matrix) -> tuple[Matrix, FloatArray | float]:
+    """The exponentials of the logits, less any shift that they need not to overflow; and that."""
+    top = np.maximum(logits.max(axis=0), 0) if logits.max(initial=0) > _UNSHIFTED else 0.0
+    odds = logits - top
+    # The floor keeps every chance positive, and clear of slow subnormal arithmetic.
+    floor = -200 if odds.dtype == float else -_UNSHIFTED
+    return np.exp(odds.clip(floor, 200, out=odds), out=odds), top
+
+
 def softmax(logits: Matrix) -> Matrix:
     """Chances of all actions, from the log odds of the others against the first."""
-    chances = np.zeros((len(logits) + 1, logits.shape[1]))
-    chances[1:] = logits
-    chances -= chances.max(axis=0)
-    # The floor keeps every chance positive, and clear of slow subnormal arithmetic.
-    np.exp(np.maximum(chances, -200, out=chances), out=chances)
+    chances = np.empty((len(logits) + 1, logits.shape[1]))
+    chances[1:], top = _odds(logits)
+    chances[0] = np.exp(-np.minimum(top, 200))
     chances /= chances.sum(axis=0)
     return chances
 
@@ -63,19 +72,16 @@ class Multinomial:
             return list(blocks(self.basis.size, self.count // 8))
         return list(blocks(self.basis.size, self.count + len(self.basis.change) // 2))
 
-    def loss(self, coefficients: Matrix) -> tuple[float, Matrix]:
+    def loss(self, coefficients: Matrix, precision: type = float) -> tuple[float, Matrix]:
         """The penalised negative log likelihood, and its gradient."""
         pull = self._ridge @ coefficients
         loss, gradient = np.vdot(pull / 2 - self._observed, coefficients), pull - self._observed
         for rows in self._blocks():
-            odds = self.basis.times(coefficients, rows)
-            top = np.maximum(odds.max(axis=0), 0)
-            odds -= top
-            np.exp(np.maximum(odds, -200, out=odds), out=odds)
-            total = odds.sum(axis=0) + np.exp(-top)
-            loss += top.sum() + np.log(total).sum()
+            odds, top = _odds(self.basis.times(coefficients, rows).astype(precision, copy=False))
+            total = odds.sum(axis=0) + np.exp(-top, dtype=precision)
+            loss += np.sum(top, dtype=float) + np.log(total).sum(dtype=float)
             odds /= total
-            gradient += self.basis.cross(odds, rows)
+            gradient += self.basis.cross(odds.astype(float, copy=False), rows)
         return float(loss), gradient
 
     def _inverse_curvature(self, coefficients: Matrix, *, exact: bool) -> _Inverse:
@@ -97,8 +103,7 @@ class Multinomial:
         return lambda slope: (inverse @ slope.reshape(len(inverse), -1)).reshape(slope.shape)
 
     def _take(self, rows: Selection) -> Multinomial:
-        basis = Basis(self.basis.given[:, rows], self.basis.added[:, rows], self.basis.change)
-        return Multinomial(basis, self.taken[rows], self.count)
+        return Multinomial(self.basis.take(rows), self.taken[rows], self.count)
 
     def _start(self) -> tuple[Matrix, _Inverse]:
         """A pilot fit and its curvature if the log is long, and otherwise constant chances."""
@@ -114,14 +119,17 @@ class Multinomial:
 
     def solve(self, start: Matrix | None = None, *, tolerance: float = 1e-12) -> Matrix:
         """The coefficients, to within about `tolerance` in deviance for each thousand rows."""
+        size = self.basis.size
+        tolerance *= max(1, size / 1000)
         if start is None:
             point, inverse = self._start()
-            tolerance = max(tolerance, _LONG_TOLERANCE * (self.basis.size >= 3 * _PILOT_ROWS))
+            tolerance = max(tolerance, _LONG_TOLERANCE * (size >= 3 * _PILOT_ROWS))
         else:
             point = start
             inverse = self._inverse_curvature(point, exact=point.size <= _CHEAP_HESSIAN)
-        tolerance *= max(1, self.basis.size / 1000)
-        loss, gradient = self.loss(point)
+        rough = size >= _SINGLE_ROWS and tolerance >= 1e-7 * size and point.size <= _CHEAP_HESSIAN
+        precision, rounding = (np.float32, 1e-7 * size) if rough else (float, 1e-11 * size)
+        loss, gradient = self.loss(point, precision)
         history: deque[tuple[Matrix, Matrix]] = deque(maxlen=20)
         last, slow_steps = np.inf, 0
         newton = point.size <= _LARGEST_HESSIAN
@@ -132,9 +140,9 @@ class Multinomial:
             if promise < tolerance:
                 return point - step
             for length in 0.25 ** np.arange(20):
-                new_loss, new_gradient = self.loss(point - length * step)
+                new_loss, new_gradient = self.loss(point - length * step, precision)
                 # Near the optimum the fall is smaller than the loss's rounding error.
-                if new_loss <= loss - 1e-4 * length * promise + 1e-11 * self.basis.size:
+                if new_loss <= loss - 1e-4 * length * promise + rounding:
                     break
             else:
                 break

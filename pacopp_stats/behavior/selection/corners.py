@@ -12,7 +12,7 @@ import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.network import Encoding, balanced
-from pacopp_stats.behavior.selection.planes import emptiness, gain_of_hole
+from pacopp_stats.behavior.selection.planes import emptiness, gains_of_holes
 from pacopp_stats.behavior.selection.rules import Box, Condition, binned
 from pacopp_stats.behavior.selection.terms import Step
 from pacopp_stats.common.arrays import Array, BoolArray, FloatArray
@@ -50,7 +50,8 @@ def find_corner(contexts: Covariates, happened: BoolArray, chance: FloatArray) -
     starts = zip(first[pair], second[pair], third, strict=True)
     boxes = [_refined([sides[place] for place in each], contexts, hopes) for each in starts]
     box = max(boxes, key=lambda each: hopes @ each.holds(contexts))
-    gain = gain_of_hole(Encoding.of(contexts)(contexts), happened, logit, box.holds(contexts))
+    z = Encoding.of(contexts)(contexts)
+    (gain,) = gains_of_holes(z, happened, logit, box.holds(contexts)[None])
     return Corner(box.ordered()) if gain > _CLEAR_GAIN + 3 * log(len(contexts)) else None
 
 

@@ -22,7 +22,15 @@ lazy from scipy.optimize import minimize
 
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.terms import AddedTerm, Step
-from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, blocks, thinned
+from pacopp_stats.common.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Matrix,
+    blocks,
+    take_lines,
+    thinned,
+)
 from pacopp_stats.data.covariates import Covariate
 
 Singles = NDArray[np.float32]
@@ -62,7 +70,8 @@ class Encoding:
         scores = np.ones((len(lines) + 1, lines.shape[1]), np.float32)
         scores[:-1] = (lines / self.sds[self.kept, None]).clip(-1e6, 1e6)
         if self.bent:  # Nearly the identity within three standard units, and logarithmic beyond.
-            scores[:-1] = 3 * np.arcsinh(scores[:-1] / 3)
+            size = np.abs(scores[:-1]) / 3  # NumPy's own arcsinh takes six times as long.
+            scores[:-1] = np.copysign(3 * np.log(size + np.sqrt(size**2 + 1)), scores[:-1])
         return scores
 
     def apply(self, function: Callable[[Singles], Singles], contexts: Covariates) -> FloatArray:
@@ -104,8 +113,10 @@ class DipNetwork:
 
     def _forward(self, z: Singles, squares: Singles) -> tuple[Singles, ...]:
         linear = self.slopes @ z
-        folded = np.sqrt(linear[:_HINGES] ** 2 + 0.25)
-        inside = self.outer @ (folded - 1) + linear[-3] + self.slopes[-2] @ squares
+        folded = np.square(linear[:_HINGES])
+        folded += 0.25
+        np.sqrt(folded, out=folded)
+        inside = self.outer @ folded - self.outer.sum() + linear[-3] + self.slopes[-2] @ squares
         return linear, folded, inside, np.sqrt(inside**2 + 1)
 
     def parts(self, z: Singles) -> tuple[Singles, Singles]:
@@ -114,17 +125,22 @@ class DipNetwork:
         return linear[-1], -(inside + size) / 2
 
     def loss(
-        self, z: Singles, squares: Singles, happened: Singles, offset: Singles, penalty: float
+        self, z: Singles, squares: Singles, sides: Singles, offset: Singles, penalty: float
     ) -> tuple[float, FloatArray]:
-        """The penalised negative log likelihood, and its gradient."""
+        """The penalised negative log likelihood, and its gradient. `sides` is -1 for an event."""
         linear, folded, inside, size = self._forward(z, squares)
         logit = offset + linear[-1] - (inside + size) / 2
-        losses = np.maximum(logit, 0) + np.log1p(np.exp(-np.abs(logit))) - happened * logit
-        residual = np.tanh(logit / 2) / 2 + (0.5 - happened)
+        against = logit * sides  # the log odds against what happened
+        odds = np.exp(against.clip(-30, 30))
+        total = 1 + odds
+        loss = np.log(total).sum() + (against - 30).clip(0, np.inf).sum()
+        residual = sides * odds / total
         through_ramp = residual * (inside / size + 1) / -2
-        linear[:_HINGES] *= self.outer[:, None] * through_ramp / folded
+        linear[:_HINGES] /= folded
+        linear[:_HINGES] *= through_ramp
         linear[-3], linear[-1] = through_ramp, residual
-        slopes = linear @ z.T
+        slopes = (z @ linear.T).T
+        slopes[:_HINGES] *= self.outer[:, None]
         slopes[-2] = squares @ through_ramp
 
         # Each context's weights inside the ramp are one group. The 0.01 rounds the lasso's corner.
@@ -133,8 +149,8 @@ class DipNetwork:
         norms = np.sqrt((grouped**2).sum(axis=0) + 0.01)
         slopes[:-1, :-1] += lasso * grouped / norms
         cost = lasso * norms.sum() + ridge * (self.flat @ self.flat) / 2
-        gradient = np.append(slopes, (folded - 1) @ through_ramp) + ridge * self.flat
-        return float(losses.sum(dtype=float) + cost), gradient.astype(float)
+        gradient = np.append(slopes, folded @ through_ramp - through_ramp.sum()) + ridge * self.flat
+        return float(loss) + float(cost), gradient.astype(float)
 
 
 def fit_dip(
@@ -148,8 +164,8 @@ def fit_dip(
     """One short run of L-BFGS, which shows a dip; or the best of three long ones, made `sharp`."""
     most = max(min(_MOST_ROWS[sharp], _MOST_CELLS // len(z)), 1000)
     rows, offset = balanced(happened, chance, most)
-    z, network = z[:, rows], DipNetwork(len(z))
-    data = z, z**2 - 1, happened[rows].astype(np.float32), offset.astype(np.float32)
+    z, network = take_lines(z, rows), DipNetwork(len(z))
+    data = z, z**2 - 1, 1 - 2 * happened[rows].astype(np.float32), offset.astype(np.float32)
 
     def descend(start: FloatArray, penalty: float, steps: int) -> tuple[float, FloatArray]:
         def loss(flat: FloatArray) -> tuple[float, FloatArray]:

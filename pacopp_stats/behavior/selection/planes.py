@@ -22,7 +22,7 @@ from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.selection.network import Encoding, balanced
 from pacopp_stats.behavior.selection.slabs import emptiest_slab, random_slopes
 from pacopp_stats.behavior.selection.terms import AddedTerm
-from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Matrix
+from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, Matrix, take_lines
 
 # In radians for each standard deviation, at each step of the climb.
 _WAVE_NUMBERS = (2, 2, 2.5, 2.5, 3, 3, 4, 4, 5, 6, 8, 10)
@@ -66,7 +66,7 @@ def find_slab(z: Array, residuals: Array) -> Slab:
     # The order and the starts are arbitrary, so they are the same whatever the fit's seed.
     rng = np.random.default_rng(zlib.crc32(b"waves"))
     rows = rng.permutation(len(residuals))[: _CELLS // 10]
-    z, residuals = z[:-1, rows], residuals[rows].astype(z.dtype)
+    z, residuals = take_lines(z[:-1], rows), residuals[rows].astype(z.dtype)
     whiten = _sphering(z)
     normal = _loudest_direction(whiten @ z, residuals, rng) @ whiten
     order = np.argsort(along := normal @ z)
@@ -149,10 +149,12 @@ def _wedges_seen(
         order = np.argsort(-depths, axis=1)
         gains = worth[order].cumsum(axis=1)[:, :-1]
         clear = _CLEAR_GAIN + per_input * (len(z) - 1)
-        for each in np.argsort(-gains.max(axis=1))[:_MEASURED]:
-            last = gains[each].argmax()
-            edge = depths[each, order[each, last : last + 2]].mean()
-            if (gain := gain_of_hole(z, happened, logit, depths[each] > edge)) > clear:
+        best = np.argsort(-gains.max(axis=1))[:_MEASURED]
+        ends = gains[best].argmax(axis=1) + np.array([[0], [1]])
+        edges = depths[best, order[best, ends]].mean(axis=0)
+        found = gains_of_holes(z, happened, logit, depths[best] > edges[:, None])
+        for each, edge, gain in zip(best, edges, found, strict=True):
+            if gain > clear:
                 planes[:, each, -1] -= edge
                 yield gain - clear, Wedge(encoding, planes[:, each], name)
 
@@ -165,7 +167,7 @@ def _slab_seen(
     sphere = _sphere(z)
     white, clear = sphere @ z, _CLEAR_SLAB + _SLAB_GAIN * (len(z) - 1)
     plane = emptiest_slab(white, (middle - happened).astype(z.dtype), worth)
-    if (gain := gain_of_hole(z, happened, logit, np.abs(plane @ white) < 1)) > clear:
+    if (gain := gains_of_holes(z, happened, logit, np.abs(plane[None] @ white) < 1)[0]) > clear:
         sides = np.array([plane, -plane]) @ sphere
         sides[:, -1] += 1
         yield gain - clear, Wedge(encoding, sides, name)
@@ -188,23 +190,26 @@ def emptiness(happened: BoolArray, logit: FloatArray) -> tuple[FloatArray, Float
     return middle, emptied - log_likelihoods(happened, middle)
 
 
-def gain_of_hole(z: Array, happened: BoolArray, logit: FloatArray, inside: BoolArray) -> float:
-    """The log likelihood that the model would gain from this hole, once refitted around it."""
-    emptied = log_likelihoods(happened, emptiness(happened, logit)[0] / HOLE_RARER) @ inside
-    after = _refitted(z[:, ~inside], happened[~inside], logit[~inside])
-    return float(emptied + after - _refitted(z, happened, logit))
+def gains_of_holes(
+    z: Array, happened: BoolArray, logit: FloatArray, holes: BoolArray
+) -> FloatArray:
+    """The log likelihood that the model would gain from each line's hole, once refitted around it.
+
+    The refit is one Newton step in the model's scale and slopes.
+    """
+    x, chance = np.vstack((z, logit)), special.expit(logit)
+
+    def refitted(kept: BoolArray | bool) -> float:
+        score, variances = x @ (kept * (happened - chance)), kept * chance * (1 - chance)
+        return score @ np.linalg.solve((x * variances) @ x.T + np.eye(len(x)), score) / 2
+
+    emptied = log_likelihoods(happened, emptiness(happened, logit)[0] / HOLE_RARER)
+    inside = holes @ (emptied - log_likelihoods(happened, chance))
+    return inside + [refitted(~hole) for hole in holes] - refitted(True)
 
 
 def log_likelihoods(happened: BoolArray, chance: FloatArray) -> FloatArray:
     return np.log(np.where(happened, chance, 1 - chance))
-
-
-def _refitted(z: Array, happened: BoolArray, logit: FloatArray) -> float:
-    """The log likelihood that the model would have, after a Newton step in its scale and slopes."""
-    x, chance = np.vstack((z, logit)), special.expit(logit)
-    score, information = x @ (happened - chance), (x * (chance * (1 - chance))) @ x.T
-    step = np.linalg.solve(information + np.eye(len(x)), score)
-    return float(log_likelihoods(happened, chance).sum() + score @ step / 2)
 
 
 def _half_spaces(z: Array, lack: Array) -> Array:
@@ -232,9 +237,10 @@ def _climb(z: Array, lack: Array, planes: Array) -> Array:
     for step in range(_STEPS):
         done = step / _STEPS
         # Twice the share of a row on the far side of each plane. In place, which halves the time.
-        sides = (6**done * planes).reshape(-1, len(z)) @ z
-        sides = np.tanh(sides, out=sides).reshape(*planes.shape[:2], -1)
+        sides = (-2 * 6**done * planes).reshape(-1, len(z)) @ z
+        np.exp(sides.clip(-20, 20, out=sides), out=sides)
         sides += 1
+        sides = np.divide(2, sides, out=sides).reshape(*planes.shape[:2], -1)
         # A blurred edge takes in events that a sharp one will not, so at first they cost less.
         held = sides.prod(axis=0)
         held *= np.where(lack < 0, (1 + 1.5 * done) * lack, lack)

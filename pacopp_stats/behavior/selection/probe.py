@@ -29,6 +29,7 @@ from pacopp_stats.common.arrays import (
     IntArray,
     Matrix,
     Selection,
+    take_lines,
     thinned,
 )
 from pacopp_stats.policies.catalogues import Catalogue
@@ -158,9 +159,10 @@ class Probe:
         # a plain seed, which a simulated log may share.
         first = np.random.default_rng(zlib.crc32(b"halves")).random(size) < 0.5
         first, used = self.sampling.spread(first), np.zeros(len(z) - 1)
-        for half in (first, ~first) if first.any() and not first.all() else ():
-            network = fit_dip(z[:, half], happened[half], chance[half])
-            scores[~half] = np.add(*network.parts(z[:, ~half]))
+        halves = np.flatnonzero(first), np.flatnonzero(~first)
+        for own, other in (halves, halves[::-1]) if all(map(len, halves)) else ():
+            network = fit_dip(take_lines(z, own), happened[own], chance[own])
+            scores[other] = np.add(*network.parts(take_lines(z, other)))
             used += network.use
         low, high = (np.quantile(scores, levels)[:, None] for levels in (_SHARES, 1 - _SHARES))
         slab = find_slab(z, happened - chance)
