@@ -101,8 +101,7 @@ class Draw:
 
     def keep(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The drawn rows, and the firsts, of a frame whose index is the position in the log."""
-        nearest = self.sampled.searchsorted(frame.index).clip(max=len(self.sampled) - 1)
-        wanted = self.sampled[nearest] == frame.index.to_numpy()
+        wanted = frame.index.isin(self.sampled)
         wanted[self.firsts(frame)] = True
         return frame[wanted]
 

@@ -89,7 +89,7 @@ def report_on(plan: Plan, frame: pd.DataFrame, start: int) -> PartTotals:
     return PartTotals(
         total_log(log, plain, weight, relative=weighting.policy.relative, like=plan.log),
         mark,
-        pd.Series(plain.weight // _WEIGHT_STEP * _WEIGHT_STEP).value_counts(sort=False),
+        pd.Series(np.floor(plain.weight / _WEIGHT_STEP) * _WEIGHT_STEP).value_counts(sort=False),
         [grid.count(group.everyone, round_terms=True) for grid, group in pairs],
         [grid.count(group.sample, round_terms=False) for grid, group in pairs],
         np.array([group_sums(group.everyone) for _, group in pairs]),

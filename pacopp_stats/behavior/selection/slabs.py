@@ -15,7 +15,7 @@ from pacopp_stats.common.arrays import Array, FloatArray
 _STARTS_PER_PAIR, _MOST_STARTS, _LEFT, _STEPS = 20, 700, 8, 30
 # The kernel's reach in standard deviations, at the first step and the last. Among few inputs some
 # start is near enough for a shorter reach, in which a thin slab is not drowned.
-_REACH_PER_INPUT, _WIDEST, _THINNEST = 0.1, 1.0, 0.12
+_REACH_PER_INPUT, _WIDEST, _THINNEST = 0.1, 1.0, 0.08
 _SHARP_STEPS = 20  # under edges that fit each slab
 _CACHED_CELLS = 64_000
 
