@@ -12,7 +12,7 @@ from benchmarks.validity import Cell, outcomes
 
 ROWS = 2000
 HEADLINE = ["paper", "dose_shift", "greedy", "softmax"]
-MULTIPLES = 2 ** np.arange(7)
+MULTIPLES = 2 ** np.arange(8)
 RESAMPLES = 1000
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, Matrix, blocks, take_rows
 from pacopp_stats.data.covariates import Covariate
+from pacopp_stats.policies.distributions import Actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +21,12 @@ class Pool:
     action: Covariate
     # A code for each row's independent unit; None if each is its own. The followers come first.
     units: IntArray | None = None
-    # For a dose: some that the target would give, as draws by rows.
-    aims: Matrix | None = None
+    target: Actions | None = None  # its law in these rows, if that is known
 
     def take(self, rows: IntArray) -> Pool:
         x, units = take_rows(self.x, rows), None if self.units is None else self.units[rows]
-        aims = None if self.aims is None else self.aims[:, rows]
-        return Pool(x, self.y[rows], self.weights[rows], self.action.take(rows), units, aims)
+        target = self.target and self.target.take(rows)
+        return Pool(x, self.y[rows], self.weights[rows], self.action.take(rows), units, target)
 
 
 @dataclass(frozen=True, eq=False)

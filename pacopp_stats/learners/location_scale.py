@@ -6,11 +6,12 @@ one leaves of a row that was left out of it, so that overfitting does not pass f
 
 import numpy as np
 
-from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix
+from pacopp_stats.common.arrays import FloatArray, IntArray, Matrix, jitter
 from pacopp_stats.common.dummies import Compact
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.learners.band import Pool
 from pacopp_stats.learners.shrinkage import NEGLIGIBLE, Span, quantile
+from pacopp_stats.policies.distributions import Categorical
 
 # The figures below were tuned on simulated and real studies. Widths change little around them.
 # Where the followers could speak for themselves, all other rows count as this many of them.
@@ -39,6 +40,7 @@ _WIDE = 10
 _STANDING_OUT = 4.0
 # A column with one value in more than this share of rows may be a level's, which coding can change.
 _CODED = 0.25
+_DRAWS = 8  # of the target's doses, in each row
 
 
 class LocationScale:
@@ -51,10 +53,10 @@ class LocationScale:
         self.followers = Span(z[own], pool.weights[own], None, None if dense else (x[own], change))
         slopes, fitted = self._shared_slopes(y, pool.x)
         effect = self.everyone.group_means(y - fitted)
-        aimed = self._aimed(effect, pool)[:, own]
-        self.mean, residuals = self._mean(y, slopes, fitted, effect, aimed.mean(axis=0))
-        # The steps that weigh all rows alike would otherwise learn the spread of the logged doses.
-        self.moved = aimed[0] - effect[own]
+        aimed, drawn = _target_effects(effect, pool, self.everyone)
+        self.mean, residuals = self._mean(y, slopes, fitted, effect, aimed[own])
+        # The steps that weigh all rows alike would otherwise learn the logger's mix of actions.
+        self.moved = (drawn - effect)[own]
         residuals[own] += self.moved
         self.spread, self.relative, self.residuals = self._spread(residuals)
 
@@ -82,13 +84,6 @@ class LocationScale:
         slopes, fitted = everyone.mean_slopes(first + _pulled(y - first))
         slopes += lead
         return slopes, led + fitted + everyone.group_means(z @ slopes)
-
-    def _aimed(self, effect: FloatArray, pool: Pool) -> Matrix:
-        """The effects of some doses that the target would give, or else of the actions taken."""
-        if pool.aims is None:
-            return effect[None]
-        doses, first = np.unique(self.everyone.group_means(pool.action.values), return_index=True)
-        return np.interp(pool.aims, doses, effect[first])
 
     def _mean(
         self,
@@ -145,6 +140,27 @@ class LocationScale:
             own, residuals, residuals / units * _scale(ours, theirs, followers.size)
         )
         return np.append(doubt.mean(), slopes), np.maximum(doubt + fitted, _LEAST_SPREAD), residuals
+
+
+def _target_effects(effect: FloatArray, pool: Pool, span: Span) -> tuple[FloatArray, FloatArray]:
+    """In each row, the mean effect of the target's actions, and that of one drawn from them."""
+    target, taken, levels = pool.target, pool.action.values, jitter(len(effect))
+    if target is None:
+        return effect, effect
+    if not isinstance(target, Categorical):
+        doses, first = np.unique(span.group_means(taken), return_index=True)
+        wanted = target.quantile((levels + np.arange(_DRAWS)[:, None] / _DRAWS) % 1)
+        draws = np.interp(wanted, doses, effect[first])
+        return draws.mean(axis=0), draws[0]
+    table = np.zeros(len(target.chances))
+    table[taken] = effect
+    # Actions that no row took are left out, and the rest go by effect so that no label matters.
+    seen = np.unique(taken)
+    seen = seen[table[seen].argsort()]
+    chances, table = target.chances[seen], table[seen]
+    below = chances.cumsum(axis=0)
+    drawn = table[(levels * below[-1] > below[:-1]).sum(axis=0)]
+    return np.broadcast_to(table @ chances / below[-1].clip(1e-300), len(drawn)), drawn
 
 
 def _scale(ours: float, theirs: float, followers: float) -> float:

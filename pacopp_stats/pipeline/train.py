@@ -2,25 +2,21 @@
 
 import math
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
-from pacopp_stats.common.arrays import FloatArray, Matrix, jitter, take_rows, thinned
+from pacopp_stats.common.arrays import FloatArray, take_rows, thinned
 from pacopp_stats.factors.chain import Weighting, training_rewards
 from pacopp_stats.learners.band import Band, Pool, Training
 from pacopp_stats.pipeline.lending import POOL_ROWS
 from pacopp_stats.pipeline.records import Scorer
-from pacopp_stats.policies.distributions import Doses
 from pacopp_stats.prediction.finish import Finish
 from pacopp_stats.sampling.units import effective_size
 from pacopp_stats.study.log import PreparedLog
-from pacopp_stats.weights.ratios import Ratios
 
 # An end that must do all the missing is fitted to miss epsilon less so many standard errors: the
 # margin for delta, and room for its own error, since any threshold would move the other end too.
 _MARGIN_Z = 2.5
-_AIMS = 8  # doses drawn for each row
 
 
 def train(log: PreparedLog, weighting: Weighting) -> Scorer:
@@ -44,8 +40,9 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
         both, weights = np.append(followers, others), np.pad(weight, (0, len(others)))
         sampling, action = log.split.sampling.take(both), rows.action.take(both)
         units = sampling.spread(np.arange(sampling.count(len(both))))
-        aims = None if rows.labels else _aims(weighting.plain.take(both))
-        return Pool(take_rows(rows.x, both), reward[both], weights, action, units, aims)
+        plain = weighting.plain
+        target = None if plain.as_taken or rows.many_labels else plain.take(both).target
+        return Pool(take_rows(rows.x, both), reward[both], weights, action, units, target)
 
     x, y = take_rows(rows.x, followers), reward[followers]
     rng, table = options.rng("learner"), log.reader.design.table
@@ -62,14 +59,6 @@ def train(log: PreparedLog, weighting: Weighting) -> Scorer:
     if levels != given.levels:
         band = options.learner.fit(replace(given, levels=levels))
     return Scorer(band, finish, levels)
-
-
-def _aims(ratios: Ratios) -> Matrix | None:
-    """Doses from the target's law, if that is known. Each line and each row spreads evenly."""
-    if ratios.target is None or ratios.as_taken:
-        return None
-    levels = (np.arange(_AIMS)[:, None] / _AIMS + jitter(len(ratios))) % 1
-    return cast(Doses, ratios.target).quantile(levels)
 
 
 def _sealed_end(band: Band, y: FloatArray) -> str:

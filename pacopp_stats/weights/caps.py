@@ -173,7 +173,8 @@ def _prices(
         variance = share @ variances(weights, sampling, epsilon)
         # The constants do not follow delta, so that a smaller delta never narrows the limits.
         prices.append(
-            (1 - epsilon) * (lost + _BOUND_PRICE * cap.bound / size) + 1.645 * np.sqrt(variance / size)
+            (1 - epsilon) * (lost + _BOUND_PRICE * cap.bound / size)
+            + 1.645 * np.sqrt(variance / size)
         )
     return np.array(prices)
 

@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import norm
 from statsmodels.regression.quantile_regression import QuantReg
 
+from pacopp_stats import Gaussian, Uniform, pacopp
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.learners.band import Pool, Training
 from pacopp_stats.learners.pooled import fit_pooled
@@ -177,3 +178,21 @@ def test_a_follower_with_nearly_all_the_weight_does_not_blow_up_the_slopes():
         x, mean, noise, own = trial(seed, followers=10, others=2, columns=2)
         weights = own * np.append(1e5, np.ones(11))
         assert np.abs(fit(x, mean + noise, weights)(x)).max() < 20
+
+
+@pytest.mark.parametrize("dose", [True, False])
+def test_a_random_target_far_from_the_logger_gets_as_good_a_band_as_its_own_rows_would(dose):
+    errors, target, logger = [], Gaussian(1, 0.5), Gaussian(0, 1)
+    if not dose:  # Any other action is so far off that the middle 90% are all action 1's.
+        target, logger = {0: 0.02, 1: 0.96, 2: 0.02}, Uniform()
+    sd = np.hypot(1.5, 1) if dose else norm.ppf(0.5 + 0.45 / 0.96) / Z
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        s, noise = rng.normal(size=(2, 600))
+        a = rng.normal(size=600) if dose else rng.integers(3, size=600)
+        log = {"s": s, "a": a, "y": s + (3 if dose else 8) * (a - 1) + noise}
+        fit = pacopp("y ~ s | a", log, target, behavior=logger, calibration=0.5)
+        errors.append(error(fit._fit.scorer.band.linear, design(s), s, sd))
+    # The asymptotic error of a quantile regression with two columns, on the rows that train.
+    rows = 300 if dose else 100
+    assert np.mean(errors) < sd * np.sqrt(2 / rows * 0.05 * 0.95) / norm.pdf(Z)

@@ -99,3 +99,17 @@ def test_the_policies_own_bound_leaves_no_excess(trial, action, policy, behavior
 def test_the_effective_size_is_kishs_at_any_scale():
     assert effective_size(np.array([1.0, 1, 2, 0]) * 1e200) == pytest.approx(16 / 6)
     assert effective_size(np.zeros(3)) == 0
+
+
+def test_under_stated_chances_the_cap_does_not_depend_on_which_heavy_rows_were_drawn():
+    chance = np.where(np.arange(300) % 5, 0.85, 0.05)
+    target = Categorical.constant(np.array([0.0, 1.0]))
+    logger = Categorical(np.array([1 - chance, chance]))
+    caps = set()
+    for heavy in 0, 1, 8:
+        weight = np.where(chance > 0.5, 1 / chance, 0)
+        weight[: 5 * heavy : 5] = 20
+        ratios = Ratios(weight, weight, target, logger, ceiling=20.0)
+        caps.add(choose_cap(ratios, INDEPENDENT, size=20_000, epsilon=0.2).bound)
+    # With so many rows the bound costs next to nothing, and no cap has less variance than none.
+    assert caps == {20}
