@@ -35,10 +35,12 @@ class Method:
 
     name = "weighted"
     # Whether it is the paper's: it calibrates on its rejection sample alone, so it needs a bound on
-    # the weights, takes none but the action's, and leaves no region out.
+    # the weights, and takes none but the action's.
     rejects = False
     # Whether the split may suit the log, and rows that the test has no use for may train.
     lends = True
+    # Whether what the log cannot speak for is left out or counted as missed, and not refused.
+    narrows = True
     learner = "pooled"  # by default
     # The kind of its guarantee, where that does not depend on how the weights are known.
     kind = ""
@@ -140,6 +142,7 @@ class Rejection(Method):
     name = "rejection"
     rejects = True
     lends = False
+    narrows = False
     learner = "linear"
     trained_on = "training rows kept"
     uses_binomial_rule = True

@@ -187,8 +187,9 @@ def _place(suspect: _Suspect, contexts: Covariates) -> str:
     if suspect.region is not None:
         return suspect.region.words(contexts)
     rule = describe_rows(contexts, suspect.inside) if suspect.among == len(suspect.inside) else ""
-    vague = not rule or rule.endswith("(roughly)")
-    return "in a region that a neural network found" if vague else f"where {rule}"
+    if rule and not rule.endswith("(roughly)"):
+        return f"where {rule}"
+    return "in a region that a neural network found" + (rule and f", where {rule},")
 
 
 # Sums with a column for each region, and a function that builds the region of a column.

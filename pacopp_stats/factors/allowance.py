@@ -46,7 +46,7 @@ def with_gap_counted(log: PreparedLog, weighting: Weighting, method: Method) -> 
     """The weighting, with any modest gap in a searched model of doses counted as missed."""
     logger, options = weighting.logger, log.options
     # The paper's methods take the weights as they are, or not at all.
-    if log.rows.labels or options.behavior is not None or method.rejects or not logger.basis:
+    if log.rows.labels or options.behavior is not None or not (logger.basis and method.narrows):
         return weighting
     sizes = weighting.ratios.population
     misfit = logger_misfit(log, weighting.policy, logger, weighting.plain, weighting.caps, sizes)

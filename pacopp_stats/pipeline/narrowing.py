@@ -29,7 +29,7 @@ from pacopp_stats.prediction.domain import LEAST_SHARE, Domain
 from pacopp_stats.prediction.regions import Outline
 from pacopp_stats.study.log import PreparedLog, Request
 from pacopp_stats.study.population import Supported
-from pacopp_stats.weights.caps import Cap, cap_weights
+from pacopp_stats.weights.caps import Cap, as_expected, cap_weights
 from pacopp_stats.weights.ratios import Ratios
 
 # How a log is made ready again, for a narrower domain and on the same split.
@@ -55,7 +55,7 @@ def narrowed(
     """The log without its holes, and without its thin places if they would cost every limit."""
     weighting, options = weigh(log, asked), log.options
     wanted = isinstance(options.population, Supported)
-    if options.method.rejects and not wanted:
+    if not (wanted or options.method.narrows):
         return log, weighting
     again, level = again or _on_same_split(log), options.delta / compared
     for find in _frame_needs, _action_needs:
@@ -289,6 +289,9 @@ def _hopeless(log: PreparedLog, weighting: Weighting, delta: float, spare: float
         rows = calibration if read else training
         ratios, units = weighting.ratios.take(rows), split.sampling.take(rows)
         scores = np.where(np.isnan(log.rows.reward[rows]), np.inf, 0)
+        if not (read or scores.any()):
+            ratios = as_expected(ratios, units)
+            scores = np.zeros(len(ratios))
         scored = Scored(rows, scores, cap_weights(ratios, [cap])[0], units)
         if read:
             count += scored.evidence(options.epsilon).p_value(0) > level

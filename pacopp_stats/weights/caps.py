@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from pacopp_stats.common.arrays import BoolArray, FloatArray
+from pacopp_stats.common.arrays import BoolArray, FloatArray, in_proportion
 from pacopp_stats.policies.distributions import Categorical
 from pacopp_stats.sampling.units import Sampling
 from pacopp_stats.weights.ratios import Ratios
@@ -145,6 +145,15 @@ def _every_action(ratios: Ratios, share: FloatArray) -> tuple[Ratios, FloatArray
     rest = (1 - np.bincount(row, chance, len(share))).clip(0)
     rows = replace(ratios.take(np.append(row, each)), weight=weight, trusted=weight)
     return rows, np.append(chance * share[row], rest * share)
+
+
+def as_expected(ratios: Ratios, sampling: Sampling) -> Ratios:
+    """Rows of equal share, with each action as often as it is due if the chances are stated."""
+    if not (len(ratios) and sampling.single_rows and ratios.stated):
+        return ratios
+    some, _, share = representative(ratios, sampling)
+    some, share = _every_action(some, share)
+    return some.take(in_proportion(share, 3 * _PRICED_UNITS))
 
 
 def variances(weights: Weights, sampling: Sampling, epsilon: float) -> FloatArray:

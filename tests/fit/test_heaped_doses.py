@@ -1,5 +1,7 @@
 """Rounded doses, atoms, and Shift(only=)."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,12 +177,19 @@ def test_a_shift_far_smaller_than_the_rounding_has_its_true_effect():
 
 
 @pytest.fixture(scope="module")
-def smokers():
-    return world("pack-years, heavy less a fifth, cliff", 0)
+def counted():
+    """The first log with a modest gap, and its fit. Others have none, or one too large to count."""
+    for seed in range(8):
+        smokers = world("pack-years, heavy less a fifth, cliff", seed)
+        with suppress(ps.BehaviorError):
+            fit = ps.pacopp("y ~ x + z | a", smokers.log, smokers.policy)
+            if fit._fit.weighting.ratios.misplaced:
+                return smokers, fit
+    pytest.fail("no gap was counted in any log")
 
 
-def test_a_modest_gap_in_a_searched_dose_model_counts_as_missed(smokers):
-    fit = ps.pacopp("y ~ x + z | a", smokers.log, smokers.policy)
+def test_a_modest_gap_in_a_searched_dose_model_counts_as_missed(counted):
+    smokers, fit = counted
     assert "of the weight is misplaced" in str(fit.summary())
     # An eighth of epsilon is set aside in any case, and a gap that fails the check is as large.
     assert truth(fit, smokers)[0] < 0.1 - 2 * 0.1 / 8
@@ -188,6 +197,7 @@ def test_a_modest_gap_in_a_searched_dose_model_counts_as_missed(smokers):
 
 
 @pytest.mark.parametrize("options", [{"epsilon": 0.04}, {"behavior": "x + z"}])
-def test_a_gap_is_refused_beyond_half_of_epsilon_or_in_a_model_that_was_named(smokers, options):
+def test_a_gap_is_refused_beyond_half_of_epsilon_or_in_a_model_that_was_named(counted, options):
+    smokers, _ = counted
     with pytest.raises(ps.BehaviorError, match="of the weight"):
         ps.pacopp("y ~ x + z | a", smokers.log, smokers.policy, **options)

@@ -21,8 +21,8 @@ _RIDGE = 1e-3
 # In coefficients. Up to the first, a fit starts with a Hessian; past the second, it never has one.
 _CHEAP_HESSIAN, _LARGEST_HESSIAN = 100, 2000
 _PILOT_ROWS = 30_000  # A fit to so many starts a long log near its answer.
-# There each step is a pass over memory. The last is not measured, and leaves far less than this.
-_LONG_TOLERANCE = 1.0
+# There each step is a pass over memory, and this leaves a small part of a standard error.
+_LONG_TOLERANCE = 1e-5
 _SINGLE_ROWS = 10_000  # From so many, a rough fit takes its exponentials in single precision.
 _UNSHIFTED = 35.0  # Up to such logits, that holds both the odds and their reciprocals.
 
@@ -120,14 +120,15 @@ class Multinomial:
     def solve(self, start: Matrix | None = None, *, tolerance: float = 1e-12) -> Matrix:
         """The coefficients, to within about `tolerance` in deviance for each thousand rows."""
         size = self.basis.size
-        tolerance *= max(1, size / 1000)
         if start is None:
             point, inverse = self._start()
             tolerance = max(tolerance, _LONG_TOLERANCE * (size >= 3 * _PILOT_ROWS))
         else:
             point = start
             inverse = self._inverse_curvature(point, exact=point.size <= _CHEAP_HESSIAN)
-        rough = size >= _SINGLE_ROWS and tolerance >= 1e-7 * size and point.size <= _CHEAP_HESSIAN
+        rough = size >= _SINGLE_ROWS and tolerance >= _LONG_TOLERANCE
+        rough &= point.size <= _CHEAP_HESSIAN
+        tolerance *= max(1, size / 1000)
         precision, rounding = (np.float32, 1e-7 * size) if rough else (float, 1e-11 * size)
         loss, gradient = self.loss(point, precision)
         history: deque[tuple[Matrix, Matrix]] = deque(maxlen=20)

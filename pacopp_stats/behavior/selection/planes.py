@@ -68,7 +68,7 @@ def find_slab(z: Array, residuals: Array) -> Slab:
     rows = rng.permutation(len(residuals))[: _CELLS // 10]
     z, residuals = take_lines(z[:-1], rows), residuals[rows].astype(z.dtype)
     whiten = _sphering(z)
-    normal = _loudest_direction(whiten @ z, residuals, rng) @ whiten
+    normal = whiten[0] if len(z) == 1 else _loudest_direction(whiten @ z, residuals, rng) @ whiten
     order = np.argsort(along := normal @ z)
     sums, runs = np.cumulative_sum(residuals[order], dtype=float, include_initial=True), []
     for width in (max(int(share * len(order)), 1) for share in _SHARES):

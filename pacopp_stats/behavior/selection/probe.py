@@ -160,13 +160,16 @@ class Probe:
         first = np.random.default_rng(zlib.crc32(b"halves")).random(size) < 0.5
         first, used = self.sampling.spread(first), np.zeros(len(z) - 1)
         halves = np.flatnonzero(first), np.flatnonzero(~first)
-        for own, other in (halves, halves[::-1]) if all(map(len, halves)) else ():
+        # A lone number has no other direction, and its own ranges are searched and checked anyway.
+        worthwhile = len(used) > 1 and all(map(len, halves))
+        for own, other in (halves, halves[::-1]) if worthwhile else ():
             network = fit_dip(take_lines(z, own), happened[own], chance[own])
             scores[other] = np.add(*network.parts(take_lines(z, other)))
             used += network.use
         low, high = (np.quantile(scores, levels)[:, None] for levels in (_SHARES, 1 - _SHARES))
         slab = find_slab(z, happened - chance)
-        return _Learnt(np.vstack([scores <= low, scores >= high, slab.holds(z)]), slab, used)
+        ends = np.vstack([scores <= low, scores >= high]) & worthwhile
+        return _Learnt(np.vstack([ends, slab.holds(z)]), slab, used)
 
     @property
     def _thresholds(self) -> Matrix:
