@@ -47,6 +47,8 @@ TRAPS = {
     "hole: any, 4 arms": (partial(w.hole, None, count=4), MIXED),
     **{f"logger: {name}": (partial(w.scored, name), MIXED) for name in CURVED},
     "logger: any, 4 arms": (partial(_any, w.scored, CURVED, count=4), MIXED),
+    "days: a rhythm": (partial(w.calendar, True), MIXED),
+    "days: scattered holes": (partial(w.calendar, False), MIXED),
     "doses: any": (partial(_any, w.dosed, CURVED), MIXED),
     "missing rewards: any": (partial(_any, w.unrecorded, CURVED), MIXED),
     "missing rewards: a hole": (partial(w.unrecorded, "hole"), MIXED),

@@ -140,6 +140,16 @@ def hole(shape, rng, size, count=2, logged=None, hidden=False):
     return _arms(rng, x, chances, lambda a: (x[:, 0] + (a == 1) * (0.5 - 3 * barred), 1.0), logged)
 
 
+def calendar(rhythmic, rng, size):
+    """One context is the day. On some days, in a cycle or scattered, arm 1 is rare and harmful."""
+    x = _contexts(rng, size)
+    x[:, 1] = day = rng.integers(rng.integers(60, 400), size=len(x))
+    period, share = rng.choice([5, 7, 7, 14, 30]), rng.uniform(0.1, 0.35)
+    low = day % period < share * period if rhythmic else (rng.random(400) < share / 2)[day]
+    chances = _sharing(np.where(low, rng.choice([0, 0.1, 0.2] if rhythmic else [0]), 0.55), 2)
+    return _arms(rng, x, chances, lambda a: (x[:, 0] + (a == 1) * (0.5 - 3 * low), 1.0))
+
+
 def _scored_reward(u):
     return lambda a: (u + a / 2, np.exp(-0.3 * u.clip(-3, 3)))
 

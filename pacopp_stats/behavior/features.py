@@ -1,5 +1,6 @@
 """What a model of the log may read: the contexts, and whatever else the policies depend on."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from pacopp_stats.behavior.estimation.inputs import SEARCH_ROWS, ModelRows, Regressors
-from pacopp_stats.common.arrays import Matrix
+from pacopp_stats.behavior.selection.cycles import Cycle, find_cycles
+from pacopp_stats.common.arrays import Matrix, thinned
 from pacopp_stats.data.columns import as_covariate
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.data.limits import MAX_LEVELS, check_cells
@@ -19,6 +21,7 @@ from pacopp_stats.sampling.split import Split
 
 # With more levels than this, a column outside the formula enters only if the search picks it.
 _ENTERING_LEVELS = 50
+_WATCHED = 5  # The commonest actions, in which rhythms are sought.
 
 
 def with_covariates(inputs: Regressors, contexts: Sequence[Covariate]) -> Regressors:
@@ -55,6 +58,25 @@ class Features:
     targets: tuple[Policy, ...]  # those that need a logger
     # Other contexts, which are worked out from the rows.
     derived: tuple[Callable[[Rows], Covariate], ...] = ()
+    # Rhythms along the columns. They are searched and checked, but no model starts with them.
+    cycles: tuple[Cycle, ...] = ()
+
+    def with_cycles(self, rows: Rows) -> Features:
+        """With any rhythms in the actions, if a target needs them, or in the gaps of the reward."""
+        some = thinned(len(rows))
+        taken, lines = rows.action.values[some], [np.isnan(rows.reward[some])]
+        if self.targets and rows.labels:
+            counts = np.bincount(taken)
+            commonest = np.argsort(-counts, kind="stable")[: 1 if len(counts) < 3 else _WATCHED]
+            lines += [taken == code for code in commonest]
+        elif self.targets:
+            lines += [taken > level for level in np.quantile(taken, [0.25, 0.75])]
+        if not np.any(lines):
+            return self
+        columns = (self._column(name, rows) for name in (*self.in_formula, *self.others))
+        numbers = (each.take(some) for each in columns if each.levels is None)
+        found = (find_cycles(each, np.array(lines, dtype=float)) for each in numbers)
+        return replace(self, cycles=tuple(itertools.chain.from_iterable(found)))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -86,7 +108,8 @@ class Features:
         def gather() -> tuple[Covariate, ...]:
             by = self.grouping.columns
             own = [self._column(name, rows) for name in self.in_formula if name not in by]
-            return (*own, *self._beyond_formula(rows), *self.groups(rows))
+            cycles = [cycle(self._column(cycle.column, rows)) for cycle in self.cycles]
+            return (*own, *self._beyond_formula(rows), *self.groups(rows), *cycles)
 
         rows = rows.origin or rows
         return rows.once(self, gather)
@@ -94,7 +117,8 @@ class Features:
     def inputs(self, rows: Rows) -> Regressors:
         """The terms that a search starts from, and the contexts that it may add others in."""
         contexts = self.contexts(rows)
-        beyond = [c for c in contexts if c.name not in self.in_formula + self.grouping.columns]
+        plain = contexts[: len(contexts) - len(self.cycles)]
+        beyond = [c for c in plain if c.name not in self.in_formula + self.grouping.columns]
         entering = [c for c in beyond if len(c.levels or ()) <= _ENTERING_LEVELS]
         given = Regressors(rows.x, self.names, contexts)
         build = partial(with_covariates, given, entering + self.groups(rows))

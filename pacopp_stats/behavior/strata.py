@@ -90,7 +90,8 @@ class Stratified(Logger):
             return ""
         labels = [rows.labels[code] for code in np.flatnonzero(lacking.any(axis=1))]
         strata = self.strata[np.unique(self.codes(rows)[lacking.any(axis=0)])].tolist()
-        return f"{listing(labels)} where {', '.join(self.columns)} is {listing(strata)}"
+        where = f"{', '.join(self.columns)} is {listing(strata)}"
+        return f"{rows.action.name} = {listing(labels)} where {where}"
 
 
 def fit_strata(strata: Strata, log: LoggerData) -> Stratified:

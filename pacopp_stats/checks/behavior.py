@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pacopp_stats.behavior.clusters import HABIT_CLUSTERS, are_clustered
-from pacopp_stats.behavior.composite import PooledLoggers
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.loggers import SEVERAL, Logger, probes, wanted_events
 from pacopp_stats.behavior.selection.probe import Probe
@@ -15,7 +13,6 @@ from pacopp_stats.behavior.strata import TILT_TOLERANCE, tilt_bias
 from pacopp_stats.checks.gaps import ColumnGaps, Gaps, PolicyGaps, PopulationGaps
 from pacopp_stats.checks.leakage import blame_target
 from pacopp_stats.checks.misfit import Misfit, find_misfit
-from pacopp_stats.checks.outcomes import clear_sums, residual_lines
 from pacopp_stats.checks.positivity import check_violation, locate_violation, never_taken
 from pacopp_stats.common.arrays import FloatArray, Selection, members
 from pacopp_stats.common.findings import Caution, Finding, Refusal, Verdict
@@ -24,16 +21,12 @@ from pacopp_stats.data.heaps import Heaps
 from pacopp_stats.errors import BehaviorError, listing
 from pacopp_stats.policies import Policy
 from pacopp_stats.policies.distributions import Actions
-from pacopp_stats.sampling.units import Clustered
 from pacopp_stats.study.log import PreparedLog
 from pacopp_stats.weights.caps import Cap, cap_weights
 from pacopp_stats.weights.ratios import Ratios
 
 # A smaller group could show no gap beyond chance.
 _FEWEST_CHECKED = 100
-_TESTED_ROWS = 100_000  # at most, to bound the time that the check of habits takes
-# Where fewer clusters than this mix their actions, they were assigned whole.
-_LEAST_MIXED = 0.1
 
 
 def worst_misfit(
@@ -51,6 +44,7 @@ def worst_misfit(
             [each.take(rows) for each in outlines],
             epsilon=log.options.epsilon,
             sampling=split.sampling.take(rows),
+            copies=None if isinstance(rows, slice) else np.bincount(rows)[rows],
         )
 
     worst = among(seen)
@@ -152,64 +146,3 @@ def check_tilt(log: PreparedLog, policy: Policy) -> Iterator[Finding]:
             "cases another action than the policy that you mean. State the true chances as "
             "behavior, or use fewer strata or terms.",
         )
-
-
-def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[Finding]:
-    """Whether the actions of a row's fellows predict its reward, and no model allowed for it."""
-    clusters = log.split.sampling
-    if not isinstance(clusters, Clustered) or logger.traits.within_clusters:
-        return
-    if (offer := logger.offer(log.rows)) is not None and offer.agreement is not None:
-        return  # The column may well differ by cluster, and its guess is no model of it.
-    unit, sizes, name = clusters.numbers, clusters.sizes, clusters.column
-    for event in wanted_events(logger, [policy], log.rows):
-        shares = np.bincount(unit, event.happened)[sizes > 1] / sizes[sizes > 1]
-        mixed = np.count_nonzero((shares > 0) & (shares < 1))
-        if mixed <= _LEAST_MIXED * len(shares) or not are_clustered(event, unit):
-            continue
-        surprise = event.happened - event.chance
-        fellows = (np.bincount(unit, surprise)[unit] - surprise) / np.maximum(sizes - 1, 1)[unit]
-        chosen = log.rewarded(_TESTED_ROWS)
-        rows, units, habit = log.rows.take(chosen), clusters.take(chosen), fellows[chosen]
-        # A row's own action already says something of its fellows'.
-        kinds = (
-            rows.action.values if rows.labels and not rows.many_labels else event.happened[chosen]
-        )
-        for own in members(kinds.astype(int), int(kinds.max()) + 1):
-            habit[own] -= habit[own].sum() / max(len(own), 1)
-        if clear_sums(units.means(residual_lines(rows, units) * habit)).any():
-            action, reward = rows.action.name, log.reader.reward_name
-            yield Refusal(
-                BehaviorError,
-                f"some values of {name} favour certain values of {action}, and their {reward} "
-                f"differs too, beyond what the contexts and a row's own {action} explain. So "
-                f"something about each {name} confounds the two, and the limits would be wrong. "
-                f"Add the contexts that describe each {name}. Given "
-                f"{HABIT_CLUSTERS / log.options.epsilon:,.0f} or more, nearly all with rows of "
-                "each action, the default behavior=None would compare within them.",
-            )
-
-
-def check_pooling(log: PreparedLog, logger: Logger) -> Iterator[Finding]:
-    """Whether the logger that served a row predicts its reward, given its contexts and action.
-
-    Given those, each logger's chance of having served it is known. So no model of the reward has to
-    be right, and its residuals only make the test sharper.
-    """
-    if not isinstance(logger, PooledLoggers):
-        return
-    chosen = log.rewarded(_TESTED_ROWS)
-    rows, units = log.rows.take(chosen), log.split.sampling.take(chosen)
-    chances = logger.served_by(log.rows)[:, chosen]
-    surprises = (
-        logger.kinds(log.rows).action.values[chosen] == np.arange(len(chances))[:, None]
-    ) - chances
-    for line in residual_lines(rows, units):
-        if clear_sums(units.sums(surprises * line), max(len(chances) - 1, 1)).any():
-            yield Refusal(
-                BehaviorError,
-                f"{logger.column} predicts {log.reader.reward_name} beyond the contexts and "
-                f"{rows.action.name}, as when loggers serve different users. One logger's rows "
-                "then cannot stand in for another's, and the limits would be wrong. Add the "
-                "contexts that decided the logger, or keep to the rows of one that explored.",
-            )

@@ -23,6 +23,7 @@ from pacopp_stats.checks.gaps import Gaps
 from pacopp_stats.common.arrays import (
     BoolArray,
     FloatArray,
+    IntArray,
     Matrix,
     Selection,
     blocks,
@@ -91,13 +92,18 @@ def find_misfit(
     *,
     epsilon: float,
     sampling: Sampling = INDEPENDENT,
+    copies: IntArray | None = None,
 ) -> Misfit:
-    """Look for a region, the learner's `outlines` among them, in which the logger is wrong."""
+    """Look for a region, the learner's `outlines` among them, in which the logger is wrong.
+
+    Where rows are repeated, `copies` says how often each is there.
+    """
     if not weighted.names:
         return Misfit(0.0, False, "")
     suspects = list(_along_contexts(contexts, weighted, epsilon))
     suspects += [suspect for each in outlines for suspect in _outlined(each, weighted)]
-    gap, most, where = _measure(contexts, weighted, suspects, sampling) if suspects else _NO_GAP
+    found = _measure(contexts, weighted, suspects, sampling, copies) if suspects else _NO_GAP
+    gap, most, where = found
     return Misfit(gap, gap > TOLERANCE * epsilon, where, most)
 
 
@@ -148,7 +154,11 @@ def _outlined(outlines: Outlines, weighted: Gaps) -> Iterator[_Suspect]:
 
 
 def _measure(
-    contexts: Covariates, weighted: Gaps, suspects: list[_Suspect], sampling: Sampling
+    contexts: Covariates,
+    weighted: Gaps,
+    suspects: list[_Suspect],
+    sampling: Sampling,
+    copies: IntArray | None,
 ) -> tuple[float, float, str]:
     """The least and the most that the suspects' largest clear gap may be, on all their rows."""
     sums = np.zeros((len(suspects), 3))
@@ -156,6 +166,7 @@ def _measure(
     def gaps_by_block() -> Iterator[Matrix]:
         for rows in blocks(len(weighted), 8):
             gaps, variances, expected = weighted.moments(rows)
+            variances = variances if copies is None else variances * copies[rows]
             lines = np.empty((len(suspects), gaps.shape[1]))
             for each, line, own in zip(suspects, lines, sums, strict=True):
                 inside = each.inside[rows].astype(float)

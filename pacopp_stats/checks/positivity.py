@@ -16,12 +16,12 @@ import numpy as np
 from pacopp_stats.behavior.estimation.inputs import Covariates, take_covariates
 from pacopp_stats.behavior.loggers import SEVERAL
 from pacopp_stats.behavior.selection.scan import CLOSE_SHARE, describe_rows, describing_box
+from pacopp_stats.behavior.specs import Pooled
 from pacopp_stats.common.arrays import Array, BoolArray, FloatArray, jitter, thinned
 from pacopp_stats.common.findings import Caution, Finding, Refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.errors import OverlapError, counted, listing, suggestion
-from pacopp_stats.policies import Logged
 from pacopp_stats.policies.catalogues import Catalogue
 from pacopp_stats.policies.distributions import Actions, Categorical, Doses
 from pacopp_stats.study.log import PreparedLog
@@ -211,7 +211,8 @@ def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
     remedy = "Keep to the logged actions there, with Where(condition, StatusQuo(), ...)"
     if not log.rows.labels:
         remedy = "Keep the doses nearer to the logged ones"
-    logger = log.logger
+    logger, behavior = log.logger, log.options.behavior
+    several = behavior is not None and not isinstance(behavior, Pooled)
     if too_many_terms(log):
         return (
             f"there are too many contexts for these rows: with {logger.parameters:,} terms for "
@@ -223,7 +224,7 @@ def hole_message(log: PreparedLog, hole: PositivityViolation) -> str:
         f"the log never tried {hole.where}. That is {percent(round(hole.mass, 9))} "
         "of what the policy does, "
         f"and the limits may miss only {percent(log.options.epsilon)}. {remedy}, or name other "
-        f"cases with population=.{SEVERAL * isinstance(log.options.behavior, Logged)}"
+        f"cases with population=.{SEVERAL * several}"
     )
 
 

@@ -84,7 +84,7 @@ def prepare(
     varied = options.weights is not None and not isinstance(options.weights, Real)
     derived = (partial(log_case_weight, options.weights),) if varied and options.weights else ()
     features = Features(names, in_formula, others, levels, split.grouping, request.weighed, derived)
-    log = PreparedLog(request, reader, rows, split, features)
+    log = PreparedLog(request, reader, rows, split, features.with_cycles(rows))
     log = with_logger(log, new_logger(log) if request.weighed else UNNEEDED)
     heed(log.logger.findings(log.rows))
     return log

@@ -6,7 +6,8 @@ Calibration rewards are read here only to refuse, which cannot make a broken pro
 from collections.abc import Iterator
 
 from pacopp_stats.behavior.specs import stated_policies
-from pacopp_stats.checks.behavior import check_habits, check_pooling, check_tilt
+from pacopp_stats.checks.behavior import check_tilt
+from pacopp_stats.checks.fellows import check_blackouts, check_habits, check_pooling
 from pacopp_stats.checks.leakage import check_memory
 from pacopp_stats.checks.positivity import (
     PositivityViolation,
@@ -53,6 +54,7 @@ def vet_weights(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:
     yield from vet_chain(log, weighting)
     for own, weights in stages:
         yield from check_low_mean(own, weights.plain, everywhere=False)
+        yield from check_blackouts(own, weights.plain)
 
 
 def vet_chain(log: PreparedLog, weighting: Weighting) -> Iterator[Finding]:

@@ -160,7 +160,7 @@ class Probe:
         first = np.random.default_rng(zlib.crc32(b"halves")).random(size) < 0.5
         first, used = self.sampling.spread(first), np.zeros(len(z) - 1)
         halves = np.flatnonzero(first), np.flatnonzero(~first)
-        # A lone number has no other direction, and its own ranges are searched and checked anyway.
+        # A lone number has no other direction, and its ranges and cycles are checked anyway.
         worthwhile = len(used) > 1 and all(map(len, halves))
         for own, other in (halves, halves[::-1]) if worthwhile else ():
             network = fit_dip(take_lines(z, own), happened[own], chance[own])
