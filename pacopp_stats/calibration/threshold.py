@@ -106,7 +106,7 @@ def _search(
 ) -> tuple[float, float]:
     """The threshold and its p-value. Where rows are many, only the likely ones are sorted."""
     scores, first = evidence.scores, float(evidence.scores[candidate.argmax()])
-    if (scores == first).all(where=candidate):
+    if not (candidate & (scores != first)).any():
         p = evidence.test(evidence.terms(first), evidence.bound, evidence.count, delta=delta)
         return first if p <= delta else math.inf, p
     stride = max(int(np.count_nonzero(candidate)) // _SAMPLE, 1)

@@ -16,7 +16,7 @@ from pacopp_stats.behavior.loggers import Logger, wanted_events
 from pacopp_stats.behavior.selection.probe import Event
 from pacopp_stats.checks.misfit import TOLERANCE
 from pacopp_stats.checks.outcomes import clear_sums, residual_lines
-from pacopp_stats.common.arrays import thinned
+from pacopp_stats.common.arrays import BoolArray, FloatArray, IntArray, thinned
 from pacopp_stats.common.findings import Finding, Refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.errors import BehaviorError, OverlapError
@@ -68,29 +68,43 @@ def check_habits(log: PreparedLog, policy: Policy, logger: Logger) -> Iterator[F
             yield refusal(name, f", or give each its own chance with C({name}) in the formula.")
 
 
-def check_blackouts(log: PreparedLog, plain: Ratios) -> Iterator[Finding]:
-    """Whether scattered values of a number, such as days without stock, had no follower at all."""
+def find_blackouts(log: PreparedLog, plain: Ratios) -> Iterator[tuple[str, BoolArray]]:
+    """Each number with scattered values that had no follower, as days without stock; and where."""
     target, logger = plain.target, plain.logger
     if not (isinstance(target, Categorical) and isinstance(logger, Categorical)):
         return
     if plain.opaque or plain.as_taken or not log.split.sampling.single_rows:
         return
     for sets in _sharing_values(log):
-        chance = ((target.chances > 0) * logger.chances).sum(axis=0)
-        by_chance = np.exp(sets.sums(np.log1p(-chance.clip(0, 0.99)) + np.zeros(len(plain))))
-        telling, empty = by_chance < _UNLIKELY, sets.sums(plain.weight) == 0
-        count, share = np.count_nonzero(telling & empty), sets.spread(telling & empty).mean()
-        mixed = np.count_nonzero(telling & ~empty & (sets.sums(plain.weight == 0) > 0))
+        chance = ((target.chances > 0) * logger.chances).sum(axis=0) + np.zeros(len(plain))
+        seen, due = sets.sums(np.array([plain.weight > 0, chance]))
+        empty, none = seen == 0, sets.sums(np.log1p(-chance.clip(0, 0.99)))
+        by_chance = np.exp(none / _dispersion(seen[~empty], due[~empty], sets.sizes[~empty]))
+        telling = by_chance < _UNLIKELY
+        count, rows = np.count_nonzero(telling & empty), sets.spread(telling & empty)
         clear = count and special.pdtrc(count - 1, by_chance @ telling) < _FALSE_ALARM
-        if clear and share > log.options.epsilon / 4 and mixed > _LEAST_MIXED * telling.sum():
-            name = sets.column
-            yield Refusal(
-                OverlapError,
-                f"no row followed the policy at {count:,} values of {name}, which hold "
-                f"{percent(share)} of cases, though the account of the actions gives them a fair "
-                f"chance. The log cannot speak for those cases. Put C({name}) in the formula to "
-                "have them left out; or, if whole groups were assigned together, give cluster=.",
-            )
+        mixed = np.count_nonzero(telling & ~empty & (seen < sets.sizes))
+        if clear and rows.mean() > log.options.epsilon / 4 and mixed > _LEAST_MIXED * telling.sum():
+            yield sets.column, rows
+
+
+def check_blackouts(log: PreparedLog, plain: Ratios) -> Iterator[Finding]:
+    """On any that were not left out."""
+    for name, rows in find_blackouts(log, plain):
+        yield Refusal(
+            OverlapError,
+            f"no row followed the policy at some values of {name}, which hold "
+            f"{percent(rows.mean())} of cases, though the account of the actions gives them a fair "
+            f"chance. The log cannot speak for those cases. Put C({name}) in the formula and leave "
+            "behavior out; or, if whole groups were assigned together, give cluster=.",
+        )
+
+
+def _dispersion(seen: FloatArray, due: FloatArray, sizes: IntArray) -> float:
+    """How many rows count as one, as where families that nobody named were assigned whole."""
+    due = due * seen.sum() / (due.sum() or 1)
+    variance = (due * (1 - due / sizes)).clip(0).sum()
+    return max(float(((seen - due) ** 2).sum() / (variance or 1)), 1.0)
 
 
 def _sharing_values(log: PreparedLog) -> Iterator[Clustered]:

@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from pacopp_stats.behavior.selection.outlining import outline
-from pacopp_stats.behavior.selection.rules import Box
+from pacopp_stats.behavior.selection.rules import Box, Condition
 from pacopp_stats.calibration.terms import Scored
+from pacopp_stats.checks.fellows import find_blackouts
 from pacopp_stats.checks.positivity import too_many_terms, untried_shares
 from pacopp_stats.common.arrays import BoolArray, FloatArray, thinned
 from pacopp_stats.common.findings import announce_refusal
 from pacopp_stats.common.rounding import percent
 from pacopp_stats.data.columns import as_covariate
-from pacopp_stats.errors import DataError, OverlapError
+from pacopp_stats.errors import DataError, OverlapError, listing
 from pacopp_stats.factors.chain import Weighting
 from pacopp_stats.pipeline.prepare import prepare
 from pacopp_stats.pipeline.shortfall import units_estimated, units_wanted
@@ -71,7 +72,26 @@ def narrowed(
             if found:
                 log, weighting = found
                 needs = find(log, weighting)
-    return log, weighting
+    found = _without_blackouts(log, weighting, again) if weighting.logger.basis else None
+    return found or (log, weighting)
+
+
+def _without_blackouts(
+    log: PreparedLog, weighting: Weighting, again: Again
+) -> tuple[PreparedLog, Weighting] | None:
+    """The log less scattered values of a number, which no short rule could outline."""
+    name, rows = next(find_blackouts(log, weighting.plain), ("", None))
+    if name not in log.features.predicting:
+        return None
+    context = as_covariate(name, log.rows.frame[name])
+    values, barred = np.unique(context.values), np.unique(context.values[rows])
+    edges = np.concatenate([[-np.inf], values[:-1] / 2 + values[1:] / 2, [np.inf]]).tolist()
+    parts = tuple(Box((Condition(0, *edges[at : at + 2]),)) for at in values.searchsorted(barred))
+    words = f"{name} is one of {listing(map(context.show, barred), most=8, quote=False)}"
+    region = Outline(log.reader.schema.select([name]), parts, words)
+    domain = replace(log.request.domain, left_out=(*log.request.domain.left_out, region))
+    domain = _with_share(log, replace(domain, rough=True))
+    return _within(log, weighting.asked, domain, again) if domain.share >= LEAST_SHARE else None
 
 
 def _without_hole(

@@ -27,13 +27,29 @@ def test_they_pass_if_they_drive_the_action_alone_or_are_described():
     assert ps.pacopp("y ~ day + odd | a", days(0.3, 0.25, 3), 1).informative
 
 
-def test_days_without_the_action_are_refused_and_the_remedy_leaves_them_out():
+def test_days_without_the_action_are_left_out_and_stay_so_in_a_saved_fit(tmp_path):
     log = days(0.08, 0, 0)
-    with pytest.raises(ps.OverlapError, match=r"no row followed the policy at \d+ values of day"):
-        ps.pacopp("y ~ day | a", log, 1)
+    with pytest.warns(ps.PacoppWarning, match="cannot speak for .* day is one of"):
+        fit = ps.pacopp("y ~ day | a", log, 1)
+    assert fit.informative
+    # A day of very few rows could lack the action by chance.
+    assert (fit.supports() != log["odd"]).mean() > 0.99
+    fit.save(tmp_path / "fit.json")
+    assert (ps.load(tmp_path / "fit.json").supports(log) == fit.supports()).all()
+
+
+def test_under_stated_chances_those_days_are_refused():
+    with pytest.raises(ps.OverlapError, match="no row followed the policy at some values of day"):
+        ps.pacopp("y ~ day | a", days(0.08, 0, 0), 1, behavior={0: 0.44, 1: 0.56})
+
+
+def test_rands_site_without_the_dearest_plan_is_left_out():
+    log = ps.datasets.health_insurance()
     with pytest.warns(ps.PacoppWarning, match="cannot speak for"):
-        fit = ps.pacopp("y ~ C(day) | a", log, 1)
-    assert (fit.supports() != log["odd"]).all()
+        fit = ps.pacopp("visits ~ conditions | coinsurance", log, 95)
+    # None of the 150 people with these values had that plan, which a sixth of the others had.
+    assert not fit.supports({"conditions": [4.3, 8.7, 17.4]}).any()
+    assert fit.supports({"conditions": [3.4, 6.9]}).all()
 
 
 def test_whole_families_that_share_a_number_and_an_action_are_no_hole():

@@ -133,6 +133,7 @@ class Probe:
     contexts: Covariates
     event: Event
     sampling: Sampling
+    second: Callable[[], Probe] | None = None  # on as many other rows, if the log has them
 
     @classmethod
     def of(cls, contexts: Covariates, event: Event, rows: IntArray, sampling: Sampling) -> Probe:
@@ -140,11 +141,20 @@ class Probe:
         rarer = min(count := int(event.happened[rows].sum()), len(rows) - count)
         if rarer < _FEWEST_EVENTS:
             return cls(rows[:0], (), event.take(rows[:0]), INDEPENDENT)
-        rows = rows[thinned(len(rows), max(_SCORED_ROWS, _SCORED_EVENTS * len(rows) // rarer))]
-        contexts = take_covariates(contexts, rows)
-        if not any((each.values != each.values[0]).any() for each in contexts):
+        size = max(_SCORED_ROWS, _SCORED_EVENTS * len(rows) // rarer)
+        some = rows[thinned(len(rows), size)]
+        own = take_covariates(contexts, some)
+        if not any((each.values != each.values[0]).any() for each in own):
             return cls(rows[:0], (), event.take(rows[:0]), INDEPENDENT)
-        return cls(rows, contexts, event.take(rows), sampling.take(rows))
+        if len(rows) <= 2 * size:
+            return cls(some, own, event.take(some), sampling.take(some))
+        spare = np.delete(rows, thinned(len(rows), size))[thinned(len(rows) - size, size)]
+        seen, units = event.take(spare), sampling.take(spare)
+
+        def second() -> Probe:
+            return cls(spare, take_covariates(contexts, spare), seen, units)
+
+        return cls(some, own, event.take(some), sampling.take(some), second)
 
     @cached_property
     def _happened(self) -> BoolArray:
@@ -211,10 +221,16 @@ class Probe:
         z = self._z(same[0].event.chance)
         return bool(z[:-1].max() > _LEFT_Z or (z[-1] > 2 * _LEFT_Z and self._surprises[-1] > 0))
 
-    @property
+    @cached_property
     def suspicion(self) -> float:
-        """Above 0 if the model should be repaired."""
-        return float(self._surprises.max())
+        """Above 0 if the model should be repaired.
+
+        No repair to a long log can mend a fluke in its sample, so another must bear out a doubt.
+        """
+        found, (suspicious, clear) = float(self._surprises.max()), self._thresholds
+        if self.second is None or found <= 0 or (self._surprises > clear - suspicious).any():
+            return found
+        return min(found, self.second().suspicion)
 
     @property
     def _distinct(self) -> tuple[Covariates, BoolArray, FloatArray]:

@@ -13,7 +13,6 @@ from pacopp_stats.data.covariates import Covariate
 from pacopp_stats.errors import listing
 
 BINS = 32  # Of a context, in a scan. An end is later moved to the best gap between two rows.
-_CUT_ROWS = 5_000  # that place the bins
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Bins:
 
 def _cuts(context: Covariate, count: int) -> FloatArray:
     """Cuts near the quantiles, each midway between two values so that no tie is split."""
-    ordered = np.sort(context.values[thinned(len(context.values), _CUT_ROWS)])
+    ordered = np.sort(context.values[thinned(len(context.values))])
     marks = ordered[np.arange(1, count) * len(ordered) // count]
     after = np.searchsorted(ordered, marks, side="right")
     # A quantile inside the topmost tie is cut below that tie instead.
