@@ -86,10 +86,10 @@ def test_strata_use_the_shares_seen_in_each(trial, weights, columns):
 
 def test_a_small_stratum_that_lacks_the_action_is_named_and_a_large_one_refused(trial):
     trial.loc[:19, ["site", "a"]] = "east", 0
-    with pytest.warns(PacoppWarning, match="never tried 1 where site is 'east'"):
+    with pytest.warns(PacoppWarning, match="never tried a = 1 where site is 'east'"):
         assert pacopp("r ~ s | a", trial, 1, behavior=Strata("site")).informative
     trial.loc[:199, ["site", "a"]] = "east", 0
-    with pytest.raises(OverlapError, match="never tried 1 where site is 'east'"):
+    with pytest.raises(OverlapError, match="never tried a = 1 where site is 'east'"):
         pacopp("r ~ s | a", trial, 1, behavior=Strata("site"))
 
 

@@ -34,7 +34,7 @@ def test_star_gives_finite_limits_if_every_class_is_small(star, options):
 
 
 def test_star_names_the_school_with_no_regular_class(star):
-    with pytest.warns(PacoppWarning, match="never tried 'regular' where schoolidk is 14"):
+    with pytest.warns(PacoppWarning, match="never tried stark = 'regular' where schoolidk is 14"):
         pacopp("readk ~ gender + lunchk | stark", star, "regular", behavior=Strata("schoolidk"))
 
 
