@@ -3,7 +3,7 @@
 python -m benchmarks.partitioned [--rows 50000000]
 
 The log takes about 70 bytes a row in a temporary folder. The check against the exact threshold
-gathers two columns of the calibration rows in this process.
+gathers the calibration rows' scores and terms in this process.
 """
 
 from benchmarks.timing import duration, machine, print_table  # isort: skip
@@ -25,6 +25,8 @@ from distributed import Client, LocalCluster
 
 import pacopp_stats as ps
 from benchmarks.logs import synthetic
+from pacopp_stats.calibration.threshold import Evidence, find_threshold
+from pacopp_stats.pipeline.conclude import score_groups
 
 PART_ROWS = 500_000
 FORMULA = "y ~ x0 + x1 + x2 + x3 + x4 + x5 + region | a"
@@ -42,17 +44,15 @@ def timed_fit(paths, behavior):
     return fit, time.perf_counter() - start
 
 
-def gap_from_exact(fit):
+def gap_from_exact(fit, paths):
     """How far the threshold is above the exact one for the same rows, as a share of the width."""
-    rows = fit.augment()
-    rows = rows[rows["part"] == "calibration"][["score", "weight"]]
-    rows = pd.concat(dask.compute(*rows.to_delayed()))  # compute() would join them on a worker
-    score, weight, epsilon = rows["score"].to_numpy(), rows["weight"].to_numpy(), fit.epsilon
-    (cap,) = fit.calibration["cap"]
-    assert cap == 0, "a large log under Logged takes the cap that assumes nothing"
-    missed = np.full(len(rows), 1 - epsilon)
-    evidence = ps.calibration.Evidence(score, missed, missed - weight, 1 - epsilon)
-    exact = ps.calibration.find_threshold(evidence, fit.delta).threshold
+    plan, parts = fit._plan, []
+    for number, path in enumerate(paths):
+        log, weighting = plan.at(pd.read_parquet(path), number * PART_ROWS)
+        (group,) = score_groups(log, weighting, plan.scorer, np.random.default_rng(0))
+        evidence = group.everyone.evidence(fit.epsilon)
+        parts.append([evidence.scores, evidence.if_missed, evidence.if_covered])
+    exact = find_threshold(Evidence(*np.hstack(parts), evidence.bound), fit.delta).threshold
     return (fit.threshold - exact) / fit.glance()["median_width"][0]
 
 
@@ -89,7 +89,7 @@ def main(rows, folder, client):
         fit.critical_values()
     )
     print(f"With a worker killed: {duration(elapsed)}, the same answer: {same}")
-    print(f"Threshold above the exact one by {gap_from_exact(fit):.3%} of the width")
+    print(f"Threshold above the exact one by {gap_from_exact(fit, paths):.3%} of the width")
 
 
 if __name__ == "__main__":
