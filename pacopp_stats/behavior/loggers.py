@@ -145,11 +145,7 @@ class Logger(ABC):
             return rows
         law, levels = self.actions(rows).take(blank), jitter(len(blank))
         taken = rows.action.values.copy()
-        if isinstance(law, Categorical):
-            below = law.chances.cumsum(axis=0)
-            taken[blank] = (levels * below[-1] > below[:-1]).sum(axis=0)
-        else:
-            taken[blank] = law.quantile(levels)
+        taken[blank] = law.draw(levels) if isinstance(law, Categorical) else law.quantile(levels)
         return replace(rows, action=replace(rows.action, values=taken))
 
 

@@ -158,9 +158,8 @@ def _target_effects(effect: FloatArray, pool: Pool, span: Span) -> tuple[FloatAr
     seen = np.unique(taken)
     seen = seen[table[seen].argsort()]
     chances, table = target.chances[seen], table[seen]
-    below = chances.cumsum(axis=0)
-    drawn = table[(levels * below[-1] > below[:-1]).sum(axis=0)]
-    return np.broadcast_to(table @ chances / below[-1].clip(1e-300), len(drawn)), drawn
+    mean = table @ chances / chances.sum(axis=0).clip(1e-300)
+    return np.broadcast_to(mean, len(levels)), table[Categorical(chances).draw(levels)]
 
 
 def _scale(ours: float, theirs: float, followers: float) -> float:

@@ -88,9 +88,8 @@ def _without_blackouts(
     edges = np.concatenate([[-np.inf], values[:-1] / 2 + values[1:] / 2, [np.inf]]).tolist()
     parts = tuple(Box((Condition(0, *edges[at : at + 2]),)) for at in values.searchsorted(barred))
     words = f"{name} is one of {listing(map(context.show, barred), most=8, quote=False)}"
-    region = Outline(log.reader.schema.select([name]), parts, words)
-    domain = replace(log.request.domain, left_out=(*log.request.domain.left_out, region))
-    domain = _with_share(log, replace(domain, rough=True))
+    domain = _less(log, Outline(log.reader.schema.select([name]), parts, words))
+    domain = replace(domain, rough=True)
     return _within(log, weighting.asked, domain, again) if domain.share >= LEAST_SHARE else None
 
 
@@ -275,7 +274,12 @@ def _left_out(
     if not (parts := outline(contexts, marked, missed)):
         return None
     words = ", or where ".join(part.words(contexts) for part in parts)
-    region, domain = Outline(log.reader.schema.select(names), parts, words), log.request.domain
+    return _less(log, Outline(log.reader.schema.select(names), parts, words))
+
+
+def _less(log: PreparedLog, region: Outline) -> Domain:
+    """The log's domain without one more region."""
+    domain = log.request.domain
     return _with_share(log, replace(domain, left_out=(*domain.left_out, region)))
 
 

@@ -60,6 +60,11 @@ class Categorical:
             found[block] = chances.take(taken[block] * np.intp(width) + np.arange(width))
         return found
 
+    def draw(self, levels: FloatArray) -> IntArray:
+        """The action at each level of its row's chances, which are scaled to add up to 1."""
+        below = self.chances.cumsum(axis=0)
+        return (levels * below[-1] > below[:-1]).sum(axis=0)
+
     def favourite(self, size: int) -> IntArray:
         return np.broadcast_to(self.chances.argmax(axis=0), size)
 

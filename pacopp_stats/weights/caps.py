@@ -17,7 +17,7 @@ _PRICED_UNITS = 2_000
 # set no limit, and never beyond a twentieth of the calibration rows, or 5 in a tiny log.
 _WITNESSES, _HEADROOM, _MOST_OF_TEST = 3, 2.0, 1 / 20
 _STRAY = 10.0
-_BOUND_PRICE = 2  # in missed rows; by simulation, 3 gave caps that were too low
+_BOUND_PRICE = 2  # What the test's one extra term costs, in bounds, by simulation.
 
 
 class Stake(NamedTuple):

@@ -22,6 +22,7 @@ _CLEAR_POWER = 17.0
 # A trend or a step has much power at all the frequencies near a peak, and a rhythm has none.
 _NEIGHBOURS = np.arange(-12, 13)
 _MOST_CYCLES = 2  # along one context, such as the day and the week
+_PLACES = 42  # in a cycle, which divide evenly among the days of a week
 _MOST_PLACES = 31  # A whole number in so short a cycle becomes a label.
 _WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from the first day of 1970
 
@@ -61,10 +62,11 @@ def find_cycles(context: Covariate, lines: Matrix) -> Iterator[Cycle]:
         if (peak := _peak(cell, cells, most, lines)) is None:
             return
         period = _period(values - low, lines[peak[0]], peak[1] / (high - low), 1 / (high - low))
-        cycle = Cycle(context.name, period, _levels(context, period))
-        yield cycle
-        place = (values % period / period * 42).astype(np.intp)
-        lines = lines - (sums_by(place, 43, lines) / np.bincount(place, None, 43).clip(1))[:, place]
+        yield Cycle(context.name, period, _levels(context, period))
+        # Its mean at each place is taken out, so that a second rhythm can show.
+        place = (values % period / period * _PLACES).astype(np.intp)
+        counts = np.bincount(place).clip(1)
+        lines = lines - (sums_by(place, len(counts), lines) / counts)[:, place]
 
 
 def _peak(cell: IntArray, cells: int, most: int, lines: Matrix) -> tuple[int, float] | None:
